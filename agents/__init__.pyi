@@ -4,7 +4,6 @@ from .base import Random as Random
 from .delta import Delta as Delta
 from .grover import Grover as Grover
 from .grover import PersistentGrover as PersistentGrover
-from .loop import train as train
 from .projective.classical import Classical as Classical
 from .projective.classical import Reflecting as Reflecting
 from .projective.walks import Controlled as Controlled
@@ -23,3 +22,4 @@ from .tasks.gym import GymTask as GymTask
 from .tasks.gym import make_env as make_env
 from .tasks.invasion import Invasion as Invasion
 from .tasks.iowa import Iowa as Iowa
+from .training import train as train

@@ -9,8 +9,8 @@ import numpy as np
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import LOST, Outcome, Spaces, check_entries
 from amplearn.backends.base import pick
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed, generator
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, generator
+from amplearn.core.errors import InputError
 
 
 class Decision(NamedTuple):

@@ -6,11 +6,10 @@ import numpy as np
 
 from amplearn.agents.base import Agent, Decision
 from amplearn.agents.choice.parts import delta_rule, power_utility, sharpness, softmax
-from amplearn.agents.options import number
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import Outcome, Spaces
 from amplearn.backends.base import pick
-from amplearn.qcircuits.arrays import Booleans, Integers, Seed
+from amplearn.core.checks import Booleans, Integers, Seed, number
 
 
 @dataclass(kw_only=True)

@@ -6,13 +6,12 @@ import numpy as np
 
 from amplearn.agents.base import Agent, Decision, restrict
 from amplearn.agents.choice.parts import grover_angles, mix_persistence, power_utility, quantum_persistence, softmax
-from amplearn.agents.options import number, one_of
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import LOST, Outcome, Spaces
 from amplearn.backends.base import pick
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, count, number, one_of
+from amplearn.core.errors import InputError
 from amplearn.qcircuits import GroverChain, GroverUpdate
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed, count
-from amplearn.qcircuits.errors import InputError
 from amplearn.qcircuits.grover.problem import MAX_ACTIONS, MAX_CHAIN
 
 

@@ -1,15 +1,12 @@
 """Agents and tasks by name, and the way from a flat set of options to both."""
 
 import inspect
-import runpy
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 from amplearn.agents.base import Agent, Random
 from amplearn.agents.delta import Delta
 from amplearn.agents.grover import Grover, PersistentGrover
-from amplearn.agents.options import option_names, option_values
 from amplearn.agents.projective.classical import Classical, Reflecting
 from amplearn.agents.projective.walks import Controlled, Hopping
 from amplearn.agents.tasks.bandit import Bandit
@@ -18,7 +15,9 @@ from amplearn.agents.tasks.grid import Grid
 from amplearn.agents.tasks.gym import GymTask
 from amplearn.agents.tasks.invasion import Invasion
 from amplearn.agents.tasks.iowa import Iowa
-from amplearn.qcircuits.errors import InputError, look_up
+from amplearn.core.checks import option_names, option_values
+from amplearn.core.errors import InputError, look_up
+from amplearn.core.user_code import run_file
 
 AGENTS: dict[str, type[Agent]] = {
     "grover": Grover,
@@ -36,9 +35,7 @@ _Part = TypeVar("_Part", Agent, Task)
 
 
 def _from_file(path: str, name: str, base: type[_Part]) -> type[_Part]:
-    if not Path(path).is_file():
-        raise InputError(f"There is no file {path} to take {name} from.")
-    found = runpy.run_path(path).items()
+    found = run_file(path, name).items()
     classes = {key: value for key, value in found if isinstance(value, type) and issubclass(value, base)}
     return look_up(f"{base.__name__} in {path}:", name, {k: v for k, v in classes.items() if not inspect.isabstract(v)})
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from amplearn.backends import Backend, CrossCheck, get_backend
+from amplearn.core.checks import Floats, Integers, Seed, count, generator
 from amplearn.qcircuits import Problem
-from amplearn.qcircuits.arrays import Floats, Integers, Seed, count, generator
 from amplearn.qcircuits.distances import condition
 
 

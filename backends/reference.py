@@ -1,7 +1,7 @@
 """The exact solution in NumPy, as a backend."""
 
 from amplearn.backends.base import Backend, Estimate, Job, checked_request, sample, simulated_job
-from amplearn.qcircuits.arrays import Seed
+from amplearn.core.checks import Seed
 from amplearn.qcircuits.problem import Problem
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from amplearn.backends.base import Backend
 from amplearn.backends.reference import Reference
-from amplearn.qcircuits.errors import InputError, look_up
+from amplearn.core.errors import InputError, look_up
 from amplearn.qcircuits.synthesis import Synthesis
 
 
@@ -18,7 +18,7 @@ def _aer(method: str | None, *, synthesis: Synthesis | None = None, noise_model:
 
 
 def _device(device: object, /, **options: Any) -> Backend:
-    from amplearn.backends.device import open_device
+    from amplearn.backends.opening import open_device
 
     return open_device(device, **options)
 

@@ -16,8 +16,8 @@ import pandas as pd
 from scipy import special
 
 from amplearn.agents.choice import get_model, model_names
+from amplearn.core.parallel import run_tasks
 from amplearn.fitting import compare, log_likelihood, posterior, read_trials, simulate_people
-from amplearn.fitting.parallel import run_tasks
 from amplearn.fitting.validation.sessions import play
 
 SEEDS = 8
@@ -60,14 +60,14 @@ def exact(people: int) -> pd.DataFrame:
 
 
 def spread(people: int, gpu: bool = False) -> pd.DataFrame:
-    """The spread between seeds and the drift at eight times the budget, beside what `compare` reports of both."""
+    """The spread between seeds and the drift at eight times the effort, beside what `compare` reports of both."""
     trials = sessions(people)
     runs = pd.concat(_evidence(trials, model_names(), seed=seed, gpu=gpu) for seed in range(SEEDS)).select_dtypes(
         "number"
     )
     pairs = runs.groupby(["model", "subject"], sort=False)
     drift = (
-        _evidence(trials, model_names(), seed=SEEDS, budget=8, gpu=gpu)["log_evidence"] - pairs["log_evidence"].mean()
+        _evidence(trials, model_names(), seed=SEEDS, effort=8, gpu=gpu)["log_evidence"] - pairs["log_evidence"].mean()
     )
 
     def mean(values: pd.Series) -> pd.Series:
@@ -90,14 +90,14 @@ def seconds(people: int) -> pd.DataFrame:
     """CPU seconds of one core for one person's evidence and held-out score."""
     trials, rows = sessions(people), []
     for name in model_names():
-        _evidence(trials.head(10), [name], seed=0, budget=0.1, workers=1)
+        _evidence(trials.head(10), [name], seed=0, effort=0.1, workers=1)
         began = time.process_time()
         _evidence(trials, [name], seed=0, workers=1)
         rows.append((name, (time.process_time() - began) / people))
     return pd.DataFrame(rows, columns=["model", "seconds"])
 
 
-def two_group_study(name: str, seed: int, people: int = 20, budget: float = 1.0) -> dict[str, list]:
+def two_group_study(name: str, seed: int, people: int = 20, effort: float = 1.0) -> dict[str, list]:
     """Simulate two groups from populations that are not drawn from the hyperprior, and estimate them again."""
     model, rng = get_model(name).narrow(), np.random.default_rng(seed)
     k, width = len(model.names), model.upper - model.lower
@@ -106,7 +106,7 @@ def two_group_study(name: str, seed: int, people: int = 20, budget: float = 1.0)
     truth = pd.DataFrame(model.lower + width * special.ndtr(centre / np.hypot(1, scale))[:, 0], ["a", "b"], model.names)
     trials = play(model, np.concatenate(parameters), trials=100, seed=rng)
     trials["group"] = np.where(trials["subject"].astype(int) <= people, "a", "b")
-    hierarchy = posterior(trials, model, seed=seed, budget=budget, workers=1).hierarchy
+    hierarchy = posterior(trials, model, seed=seed, effort=effort, workers=1).hierarchy
     means, differences = hierarchy.groups.assign(of="mean"), hierarchy.differences.assign(of="difference")
     means["true"] = [truth.loc[pair] for pair in zip(means["group"], means["parameter"], strict=True)]
     differences["true"] = differences["parameter"].map(truth.loc["a"] - truth.loc["b"])

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.choice import model_names
+from amplearn.core.parallel import run_tasks
 from amplearn.fitting import compare, fit
-from amplearn.fitting.parallel import run_tasks
 from benchmarks.calibration import sessions
 
 PEOPLE, ON_CORES = 480, 14
@@ -23,7 +23,7 @@ def _compare(trials, **options):
 
 
 def _timed(job, trials, clock, **options):
-    job(trials.head(10), seed=0, budget=0.01, workers=1, **options)
+    job(trials.head(10), seed=0, effort=0.01, workers=1, **options)
     began = clock()
     table = job(trials, workers=1, **options | {"seed": 1})[["subject", "model", "score", "standard_error"]]
     return {"seconds": clock() - began, "table": table.to_dict("list")}

@@ -13,7 +13,7 @@ import pandas as pd
 from amplearn.fitting import fit, read_fits, read_trials
 
 
-def run(people: int = 6, *, sample: str = "pool", budget: float = 1.0, gpu: bool = False) -> pd.DataFrame:
+def run(people: int = 6, *, sample: str = "pool", effort: float = 1.0, gpu: bool = False) -> pd.DataFrame:
     """A row for each published model: the mean gain in nats, and the share of people within 0.01 nats or better."""
     folder = Path(os.environ["AMPLEARN_DATA"], "li2020")
     trials, published = read_trials(folder / f"{sample}.csv"), read_fits(folder / f"{sample}_published_fits.csv")
@@ -22,9 +22,9 @@ def run(people: int = 6, *, sample: str = "pool", budget: float = 1.0, gpu: bool
     trials = trials[trials["subject"].isin(subjects) & (trials["trial"] < trials["trial"].max())]
     rows = []
     for name, theirs in published.groupby("model", sort=False):
-        fit(trials.head(10), name, seed=0, budget=0.01, gpu=gpu)
+        fit(trials.head(10), name, seed=0, effort=0.01, gpu=gpu)
         began = time.process_time()
-        ours = fit(trials, name, seed=0, budget=budget, workers=1, gpu=gpu).set_index("subject")
+        ours = fit(trials, name, seed=0, effort=effort, workers=1, gpu=gpu).set_index("subject")
         seconds = time.process_time() - began
         gain = ours["log_likelihood"] - theirs.set_index("subject")["log_likelihood"][ours.index]
         row = {"model": name, "people": len(ours), "evaluations": round(ours["evaluations"].mean())}
@@ -34,9 +34,9 @@ def run(people: int = 6, *, sample: str = "pool", budget: float = 1.0, gpu: bool
     return pd.DataFrame(rows)
 
 
-def main(people: int = 6, *, sample: str = "pool", budget: float = 1.0, gpu: bool = False):
+def main(people: int = 6, *, sample: str = "pool", effort: float = 1.0, gpu: bool = False):
     """Print the table for so many people of the `sample`, pool or controls."""
-    print(run(people, sample=sample, budget=budget, gpu=gpu).to_string(index=False, float_format="{:.3g}".format))
+    print(run(people, sample=sample, effort=effort, gpu=gpu).to_string(index=False, float_format="{:.3g}".format))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.progress import track
 from amplearn.backends import Backend, CrossCheck, MismatchError, Result, get_backend
-from amplearn.experiments.output.checks import check_row
+from amplearn.core.checks import Complexes, Seed, count, generator
+from amplearn.core.errors import InputError
+from amplearn.core.progress import track
+from amplearn.experiments.reports.circuits import check_row
 from amplearn.qcircuits import Amplification, ControlledWalk, GraphWalk, GroverChain, GroverUpdate, HoppingWalk, Problem
-from amplearn.qcircuits.arrays import Complexes, Seed, count, generator
-from amplearn.qcircuits.errors import InputError
 from amplearn.qcircuits.problem import ToleranceError
 
 DEFAULT_PROBLEMS = 8

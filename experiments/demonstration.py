@@ -3,8 +3,8 @@
 from typing import Any
 
 from amplearn.backends import Backend, get_backend
+from amplearn.core.checks import Seed, generator
 from amplearn.experiments.learning import Learning, learn
-from amplearn.qcircuits.arrays import Seed, generator
 
 _RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "grover": ("iowa", {}),

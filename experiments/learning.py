@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.base import Agent
-from amplearn.agents.loop import Trial, train
-from amplearn.agents.options import option_values
-from amplearn.agents.progress import track
 from amplearn.agents.registry import configure, name_of
 from amplearn.agents.runner import Runner
-from amplearn.agents.scores import EpisodeScores, TrialScores, late_start, mean_and_error
 from amplearn.agents.tasks.base import MAX_ENTRIES, EpisodicTask, Task
+from amplearn.agents.training import EpisodeScores, Trial, TrialScores, late_start, mean_and_error, train
 from amplearn.backends import Backend, CrossCheck, get_backend
+from amplearn.core.checks import Seed, count, generator, option_values
+from amplearn.core.errors import InputError
+from amplearn.core.progress import track
 from amplearn.qcircuits import Problem
-from amplearn.qcircuits.arrays import Seed, count, generator
-from amplearn.qcircuits.errors import InputError
 
 DEFAULT_SIZE = 100  # learners, and trials or episodes
 MAX_TRIALS = 10_000_000

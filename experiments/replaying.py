@@ -10,13 +10,12 @@ import pandas as pd
 from amplearn.agents.choice.model import DECKS, FLOOR
 from amplearn.agents.choice.parts import mix_persistence
 from amplearn.backends import Backend, CrossCheck, Result, get_backend
-from amplearn.fitting.belonging import refuse_other_trials
+from amplearn.core.checks import Floats, Seed
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading import read_fits
 from amplearn.fitting.reading.trials import Source, read_trials
-from amplearn.fitting.trialwise import regressors
+from amplearn.fitting.trialwise import refuse_other_trials, regressors
 from amplearn.qcircuits import GroverUpdate
-from amplearn.qcircuits.arrays import Floats, Seed
-from amplearn.qcircuits.errors import InputError
 
 _MODELS = "qsl", "qspp"
 

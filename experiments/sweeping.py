@@ -12,15 +12,15 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.progress import track
 from amplearn.agents.registry import name_of, options_of
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import EpisodicTask
 from amplearn.backends import Backend, get_backend
+from amplearn.core.checks import count, generator
+from amplearn.core.errors import InputError, look_up
+from amplearn.core.parallel import Failure, Scheduler, run_tasks
+from amplearn.core.progress import track
 from amplearn.experiments.learning import Plan, learn
-from amplearn.fitting.parallel import Failure, Scheduler, run_tasks
-from amplearn.qcircuits.arrays import count, generator
-from amplearn.qcircuits.errors import InputError, look_up
 
 MAX_RUNS = 100_000
 MAX_ROWS = 20_000_000  # of the stacked table, about 2 GB

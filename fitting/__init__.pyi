@@ -1,13 +1,13 @@
+from .comparison.groups import select_models as select_models
 from .comparison.scores import compare as compare
-from .comparison.selection import select_models as select_models
 from .likelihood import log_likelihood as log_likelihood
-from .posteriors.estimates import posterior as posterior
+from .posteriors import posterior as posterior
 from .reading import read_fits as read_fits
 from .reading import read_trials as read_trials
 from .search import fit as fit
 from .trialwise import regressors as regressors
 from .validation.curves import simulate_fits as simulate_fits
-from .validation.noise import noise_control as noise_control
+from .validation.recovery import noise_control as noise_control
 from .validation.recovery import recover_models as recover_models
 from .validation.recovery import recover_parameters as recover_parameters
 from .validation.sessions import simulate_people as simulate_people

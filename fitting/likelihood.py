@@ -9,12 +9,11 @@ import pandas as pd
 
 from amplearn.agents.choice import Model, get_model, trial_values
 from amplearn.agents.choice.catalogue import is_built_in
-from amplearn.fitting.engine.program import Program, trace
-from amplearn.fitting.engine.sessions import Session
+from amplearn.core.checks import Floats
+from amplearn.core.errors import InputError
+from amplearn.fitting.compiler.program import Program, Session, trace
 from amplearn.fitting.reading.long import NET_ONLY
 from amplearn.fitting.reading.trials import Source, read_trials
-from amplearn.qcircuits.arrays import Floats
-from amplearn.qcircuits.errors import InputError
 
 # Preparing a table takes as long as thousands of likelihoods, and an optimiser gives the same one again and again.
 _REMEMBERED = 1024
@@ -60,7 +59,7 @@ class Likelihood:
     """A model's log-likelihood for every subject of a table, prepared once for many quick calls."""
 
     def __init__(self, model: str | Model, trials: Source, *, gpu: bool = False) -> None:
-        from amplearn.fitting.engine.core import Engine
+        from amplearn.fitting.compiler.engine import Engine
 
         self.model, table = get_model(model), read_trials(trials)
         sessions = sessions_of(table)

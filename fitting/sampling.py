@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 
 from amplearn.agents.choice import Model, get_models
-from amplearn.fitting.engine.budgets import REPLICATES, sampler_size, seconds
-from amplearn.fitting.engine.program import Program
-from amplearn.fitting.engine.replicates import pooled, pooled_error
-from amplearn.fitting.engine.sessions import Session
-from amplearn.fitting.pairs import Keys, Models, run_pairs, settled_seed
-from amplearn.fitting.parallel import Failure, Scheduler
+from amplearn.core.checks import Floats, count
+from amplearn.core.parallel import Failure, Scheduler
+from amplearn.fitting.compiler.program import Program, Session
+from amplearn.fitting.inference.pairs import Keys, Models, run_pairs, settled_seed
+from amplearn.fitting.inference.sizes import REPLICATES, pooled, pooled_error, sampler_size, seconds
 from amplearn.fitting.reading.trials import Source, read_trials
-from amplearn.qcircuits.arrays import Floats, count
 
 __all__ = ["REPLICATES", "Posterior", "sample_posteriors"]
 
 MAX_DRAWS = 100_000
 _USUAL_TEMPERATURES = 14
-_FIRST_HALF_BUDGET = 0.35  # half the trials make a far smoother likelihood
+_FIRST_HALF_EFFORT = 0.35  # half the trials make a far smoother likelihood
 
 
 @dataclass(frozen=True)
@@ -66,15 +64,15 @@ class Posterior:
 
 
 def _sample(
-    model: Model, program: Program, sessions: list[Session], keys: Keys, budget: float, gpu: bool, *, draws: int
+    model: Model, program: Program, sessions: list[Session], keys: Keys, effort: float, gpu: bool, *, draws: int
 ) -> list[dict[str, Any] | str]:
-    from amplearn.fitting.engine.core import Engine
-    from amplearn.fitting.engine.tempering import sample
+    from amplearn.fitting.compiler.engine import Engine
+    from amplearn.fitting.inference.smc import sample
 
     n = len(sessions)
     engine = Engine(model, program, [*sessions, *(session.first_half() for session in sessions)], gpu=gpu)
-    whole = sample(engine, np.arange(n), keys, budget, draws)
-    half = sample(engine, np.arange(n, 2 * n), ~keys, budget * _FIRST_HALF_BUDGET, 0)
+    whole = sample(engine, np.arange(n), keys, effort, draws)
+    half = sample(engine, np.arange(n, 2 * n), ~keys, effort * _FIRST_HALF_EFFORT, 0)
     return [
         {
             "replicates": whole.log_evidence[i],
@@ -98,7 +96,7 @@ def sample_posteriors(
     models: Models,
     *,
     seed: int | None = None,
-    budget: float = 1.0,
+    effort: float = 1.0,
     draws: int = 0,
     workers: int | None = None,
     scheduler: Scheduler = None,
@@ -107,7 +105,7 @@ def sample_posteriors(
 ) -> dict[tuple[str, str], Posterior | Failure]:
     """The `Posterior`, or the `Failure`, of each (subject, model name). The options are those of `fit`.
 
-    `budget` multiplies the number of particles, and `draws` is how many posterior draws to keep.
+    `effort` multiplies the number of particles, and `draws` is how many posterior draws to keep.
     """
     results = run_pairs(
         partial(_sample, draws=count("draws", draws, minimum=0, maximum=MAX_DRAWS)),
@@ -116,7 +114,7 @@ def sample_posteriors(
         seconds=_seconds,
         description="Sampling",
         seed=settled_seed(seed),
-        budget=budget,
+        effort=effort,
         workers=workers,
         scheduler=scheduler,
         journal=journal,

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.choice import Model, get_models
-from amplearn.fitting.engine.budgets import search_evaluations, seconds
-from amplearn.fitting.engine.program import Program
-from amplearn.fitting.engine.sessions import Session
-from amplearn.fitting.pairs import Keys, Models, run_pairs, settled_seed
-from amplearn.fitting.parallel import Failure, Scheduler
+from amplearn.core.errors import InputError
+from amplearn.core.parallel import Failure, Scheduler
+from amplearn.fitting.compiler.program import Program, Session
+from amplearn.fitting.inference.pairs import Keys, Models, run_pairs, settled_seed
+from amplearn.fitting.inference.sizes import search_evaluations, seconds
 from amplearn.fitting.reading.trials import Source, read_trials
-from amplearn.qcircuits.errors import InputError
 
 _ON_BOUND = 1e-6  # of a parameter's range
 _COLUMNS = ["subject", "group", "model", "trials", "free_parameters", "log_likelihood", "aicc", "bic", "evaluations"]
@@ -30,14 +29,14 @@ def information_criteria(log_likelihood: Any, free_parameters: Any, trials: Any)
 
 
 def _search(
-    model: Model, program: Program, sessions: list[Session], keys: Keys, budget: float, gpu: bool
+    model: Model, program: Program, sessions: list[Session], keys: Keys, effort: float, gpu: bool
 ) -> list[dict[str, Any] | str]:
-    from amplearn.fitting.engine.core import Engine
-    from amplearn.fitting.engine.optimum import search
+    from amplearn.fitting.compiler.engine import Engine
+    from amplearn.fitting.inference.optimum import search
 
     flat = model.with_shapes(**dict.fromkeys(model.names, (1, 1)))  # priors have no say in maximum likelihood
     engine = Engine(flat, program, sessions, gpu=gpu)
-    optima = search(engine, keys, budget * search_evaluations(model))
+    optima = search(engine, keys, effort * search_evaluations(model))
     margin = _ON_BOUND * (model.upper - model.lower)
     on_bound = (optima.parameters - model.lower < margin) | (model.upper - optima.parameters < margin)
     names = np.array(model.names)
@@ -61,7 +60,7 @@ def fit(
     models: Models,
     *,
     seed: int | None = None,
-    budget: float = 1.0,
+    effort: float = 1.0,
     workers: int | None = None,
     scheduler: Scheduler = None,
     journal: str | Path | None = None,
@@ -73,8 +72,8 @@ def fit(
     relative change of 1e-12 in the parameters), the parameters `on_bound`, whether the fit rests on a `zero_exponent`,
     and an `error` that is empty unless it failed. `attrs["seed"]` is the seed used.
 
-    `budget` multiplies the usual number of evaluations. A result depends on the seed, the subject's id and trials,
-    the model and the budget, but not on `workers` (all cores by default), a Dask `scheduler` or the other subjects.
+    `effort` multiplies the usual number of evaluations. A result depends on the seed, the subject's id and trials,
+    the model and the effort, but not on `workers` (all cores by default), a Dask `scheduler` or the other subjects.
     Finished fits are kept in the file `journal`, from which the same call goes on.
     """
     table, chosen, seed = read_trials(trials), get_models(models), settled_seed(seed)
@@ -88,7 +87,7 @@ def fit(
         seconds=lambda model: seconds(search_evaluations(model)),
         description="Fitting",
         seed=seed,
-        budget=budget,
+        effort=effort,
         workers=workers,
         scheduler=scheduler,
         journal=journal,

@@ -12,7 +12,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import XXPlusYYGate
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.distances import with_invalid
 from amplearn.qcircuits.problem import Problem
 from amplearn.qcircuits.template import Template

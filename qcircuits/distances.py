@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from amplearn.qcircuits.arrays import Floats
+from amplearn.core.checks import Floats
 
 IMPOSSIBLE = 1e-20
 

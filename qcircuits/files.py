@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from qiskit import QuantumCircuit, qasm3, qpy
 
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from qiskit import QuantumCircuit
 
-from amplearn.qcircuits.arrays import Floats
+from amplearn.core.checks import Floats
 
 
 def qubits_for(states: int) -> int:

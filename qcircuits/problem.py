@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.distances import outcome_distance, policy_distance
-from amplearn.qcircuits.errors import InputError
 from amplearn.qcircuits.synthesis import Synthesis, Trotter, check_synthesis
 from amplearn.qcircuits.template import Template
 

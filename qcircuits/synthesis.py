@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
-from amplearn.qcircuits.arrays import count
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import count
+from amplearn.core.errors import InputError
 
 MAX_STEPS = 4096
 

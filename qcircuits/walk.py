@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from amplearn.qcircuits.arrays import Floats, reals
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, reals
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import Problem
 from amplearn.qcircuits.synthesis import Compressed, Synthesis, Trotter
 from amplearn.qcircuits.template import Template

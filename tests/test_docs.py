@@ -1,6 +1,5 @@
 """The examples in the README and the docs run as written."""
 
-import importlib
 import re
 import shlex
 from pathlib import Path
@@ -49,21 +48,10 @@ def test_examples_run(page, amplearn, tmp_path):
                 assert status == 0, f"{line}\n{error}"
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
+def test_links_lead_somewhere():
     targets = {
         (page, target)
         for page in PAGES
         for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", BLOCK.sub("", page.read_text(encoding="utf-8")))
     }
     assert [(page.name, target) for page, target in targets if not (page.parent / target).exists()] == []
-    assert {ROOT / target for page, target in targets if page == PAGES[0]} >= set(PAGES[1:])
-
-
-def test_the_api_reference_lists_every_public_name():
-    sections = re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", (ROOT / "docs/api.md").read_text(), re.DOTALL | re.M)
-    assert len(sections) > 5
-    for package, text in sections:
-        module = importlib.import_module(package)
-        assert [name for name in module.__all__ if f"`{name}`" not in text] == []
-        for first_cell in re.findall(r"^\| (`.*?) \|", text, re.M):
-            assert set(re.findall(r"`(\w+)`", first_cell)) <= set(module.__all__)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-LAYERS = ["qcircuits", "backends", "agents", "fitting", "experiments"]
+LAYERS = ["core", "qcircuits", "backends", "agents", "fitting", "experiments"]
 ROOT = Path(__file__).parents[1]
 
 

@@ -32,7 +32,7 @@ REFUSALS = {
     "data check huge.csv": "500",
     "data check long.csv": "10,000",
     "data check crowd.csv": "100,000",
-    "fit short.csv --model orl --budget 1000": "100",
+    "fit short.csv --model orl --effort 1000": "100",
     "validate parameters --model orl --people 1000000": "10,000,000",
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from amplearn.agents.choice.classical import BASELINE, COMPOSED, ORL, VSE
 from amplearn.agents.choice.model import Model
 from amplearn.agents.choice.quantum import QSL, QSPP
-from amplearn.qcircuits.errors import InputError, look_up
+from amplearn.core.errors import InputError, look_up
 
 _BUILT_IN = {model.name: model for model in [QSL, QSPP, *COMPOSED, ORL, VSE, BASELINE]}
 _MODELS = dict(_BUILT_IN)

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from amplearn.agents.choice.catalogue import get_model
 from amplearn.agents.choice.model import DECKS, PAYOFF_SCALE, Model, Names, Outcome
 from amplearn.agents.choice.parts import Value
-from amplearn.qcircuits.arrays import Floats, Integers, Seed, count, generator, indices, reals
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, Integers, Seed, count, generator, indices, reals
+from amplearn.core.errors import InputError
 
 
 class _Learners:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from amplearn.agents.choice.parts import Value
-from amplearn.qcircuits.arrays import Booleans, Floats, Seed, count, generator, reals
-from amplearn.qcircuits.errors import InputError, look_up
+from amplearn.core.checks import Booleans, Floats, Seed, count, generator, reals
+from amplearn.core.errors import InputError, look_up
 
 DECKS = 4
 PAYOFF_SCALE = 100
@@ -77,7 +77,7 @@ class Model:
     symmetries(p)
         Optional: a list of dicts, each a change of parameters that leaves every prediction as it is.
     rugged
-        Whether the likelihood is a field of narrow peaks, so that search and sampling need a far larger budget.
+        Whether the likelihood is a field of narrow peaks, so that search and sampling need a far larger effort.
     """
 
     name: str

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from amplearn.agents.base import Agent, Decision
-from amplearn.agents.options import number, one_of, sizes
 from amplearn.agents.projective import clips
 from amplearn.agents.projective.memory import GraphMemory, Memory
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import LOST, Outcome, Spaces
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed, count
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, count, number, one_of, sizes
+from amplearn.core.errors import InputError
 
 EPISODE_FADING = 0.1
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from amplearn.agents.base import Decision, restrict
 from amplearn.agents.choice.parts import softmax
-from amplearn.agents.options import number, one_of
 from amplearn.agents.projective.base import GraphAgent
 from amplearn.agents.projective.reflection import amplify, reflect
 from amplearn.backends.base import pick
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Floats, Integers, number, one_of
+from amplearn.core.errors import InputError
 
 
 @dataclass(kw_only=True)

@@ -9,8 +9,8 @@ import rustworkx
 from numpy.typing import ArrayLike
 
 from amplearn.agents.tasks.base import MAX_ENTRIES, Spaces
-from amplearn.qcircuits.arrays import Booleans, Integers, count, indices, reals
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Integers, count, indices, reals
+from amplearn.core.errors import InputError
 
 MAX_CLIPS = 20_000
 MAX_EDGES = 2_000_000

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 
 _STEPS_A_RISE = 8  # grid points within the quickest rise that the walk's frequencies allow
 _BLOCK, _MAX_BLOCKS = 16, 256

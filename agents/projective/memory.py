@@ -7,7 +7,7 @@ import numpy as np
 from amplearn.agents.projective.clips import ClipGraph
 from amplearn.agents.tasks.base import LOST, Outcome, Spaces, check_entries
 from amplearn.backends.base import pick
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers
+from amplearn.core.checks import Booleans, Floats, Integers
 
 # From a clip's weights, 0 where there is no edge, to the chance of taking each edge.
 HopRule = Callable[[Floats], Floats]

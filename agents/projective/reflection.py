@@ -9,8 +9,8 @@ from amplearn.agents.base import Decision, restrict
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import LOST, MAX_ENTRIES
 from amplearn.backends.base import pick
+from amplearn.core.checks import Booleans, Floats, count
 from amplearn.qcircuits import Amplification
-from amplearn.qcircuits.arrays import Booleans, Floats, count
 from amplearn.qcircuits.grover.problem import MAX_ITERATIONS
 
 

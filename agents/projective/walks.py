@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from amplearn.agents.base import Decision
-from amplearn.agents.options import number, one_of
 from amplearn.agents.projective.base import GraphAgent, ProjectiveAgent
 from amplearn.agents.projective.first_peak import controlled_peak, hopping_peak
 from amplearn.agents.projective.memory import GraphMemory
 from amplearn.agents.projective.reflection import first_tagged
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import LOST, MAX_ENTRIES, Spaces, check_entries
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, count, number, one_of, reals
+from amplearn.core.errors import InputError
 from amplearn.qcircuits import ControlledWalk, GraphWalk, HoppingWalk, Problem
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed, count, reals
-from amplearn.qcircuits.errors import InputError
 
 _ZERO = np.zeros(())
 

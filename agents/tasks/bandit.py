@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amplearn.agents.options import number
 from amplearn.agents.tasks.base import LOST, Outcome, Spaces, Task
-from amplearn.qcircuits.arrays import Booleans, Integers, reals
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Integers, number, reals
+from amplearn.core.errors import InputError
 
 
 @dataclass(kw_only=True)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed, count, generator
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, count, generator
+from amplearn.core.errors import InputError
 
 LOST = -1  # the action of a learner that loses its turn
 MAX_AGENTS = 1_000_000

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amplearn.agents.options import number
 from amplearn.agents.tasks.base import EpisodicTask, Spaces
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, number
+from amplearn.core.errors import InputError
 
 DYNA_MAZE = (
     ".......#G",

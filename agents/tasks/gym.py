@@ -12,8 +12,8 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from amplearn.agents.tasks.base import LOST, MAX_ENTRIES, EpisodicTask, Spaces, Task
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed, count, indices
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, count, indices
+from amplearn.core.errors import InputError
 
 MAX_ENVIRONMENTS = 10_000  # each learner has its own, stepped in Python
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amplearn.agents.options import number, sizes
 from amplearn.agents.tasks.base import LOST, MAX_ENTRIES, Outcome, Spaces, Task
-from amplearn.qcircuits.arrays import Booleans, Integers, Seed, count, indices
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Integers, Seed, count, indices, number, sizes
+from amplearn.core.errors import InputError
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from importlib.resources import files
 import numpy as np
 
 from amplearn.agents.tasks.base import LOST, Outcome, Spaces, Task, check_entries
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, Seed, count, generator
+from amplearn.core.checks import Booleans, Floats, Integers, Seed, count, generator
 
 DECKS = 4
 PAYOFF_SCALE = 100.0

@@ -11,8 +11,8 @@ from amplearn.backends.aer.noise import Noise
 from amplearn.backends.aer.simulator import Simulation, require_memory
 from amplearn.backends.base import Backend, Estimate, Job, checked_request, sample, simulated_job
 from amplearn.backends.crosscheck import CrossCheck, MismatchError
-from amplearn.qcircuits.arrays import Floats, Seed
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, Seed
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import Part, Problem
 from amplearn.qcircuits.synthesis import Synthesis, check_synthesis
 from amplearn.qcircuits.template import Template

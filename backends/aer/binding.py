@@ -11,8 +11,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression, ParameterVector
 from scipy.sparse import coo_array, csr_array
 
-from amplearn.qcircuits.arrays import Floats
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats
+from amplearn.core.errors import InputError
 
 
 @dataclass(frozen=True)

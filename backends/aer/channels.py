@@ -15,7 +15,7 @@ from qiskit_aer.library import SaveProbabilities
 
 from amplearn.backends.aer.binding import plain_parameters
 from amplearn.backends.aer.simulator import execute, simulator
-from amplearn.qcircuits.arrays import Floats
+from amplearn.core.checks import Floats
 
 MIN_QUBITS = 5  # besides the ancilla; on fewer, one parameterized circuit for the whole batch is as quick
 _INSTRUCTIONS = 20_000  # in one call

@@ -7,8 +7,8 @@ from qiskit.transpiler import TranspilerError
 from qiskit_aer.noise import NoiseModel
 
 from amplearn.backends.aer.simulator import BINDABLE
-from amplearn.qcircuits.arrays import Floats
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats
+from amplearn.core.errors import InputError
 
 
 class Noise:

@@ -10,8 +10,8 @@ from qiskit_aer.library import SaveProbabilities
 from qiskit_aer.noise import NoiseModel
 
 from amplearn.backends.aer.binding import plain_parameters
-from amplearn.qcircuits.arrays import Floats
-from amplearn.qcircuits.errors import AmplearnError, InputError
+from amplearn.core.checks import Floats
+from amplearn.core.errors import AmplearnError, InputError
 
 # Aer leaves cp, crx, cry, crz and mcp unbound, and reports success.
 BINDABLE = frozenset({"rx", "ry", "rz", "p", "u", "u1", "u2", "u3", "rxx", "ryy", "rzz", "rzx"})

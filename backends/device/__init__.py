@@ -1,5 +1,1 @@
-"""Quantum devices, fake and real: compilation, tiling, readout correction and spending."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+"""Quantum devices, fake and real: calibration, compilation, jobs and readout correction."""

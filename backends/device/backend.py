@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from amplearn.backends.base import Backend, Estimate
-from amplearn.backends.device.bill import Bill
-from amplearn.backends.device.errors import BudgetError
+from amplearn.backends.device.jobs import Bill, JobPlan
 from amplearn.backends.device.options import DeviceOptions, Request
-from amplearn.backends.device.plan import JobPlan
 from amplearn.backends.device.planner import Planner
 from amplearn.backends.device.rehearsal import Rehearsal
-from amplearn.qcircuits.arrays import count
-from amplearn.qcircuits.errors import Stopped
+from amplearn.core.checks import count
+from amplearn.core.errors import BudgetError, Stopped
 from amplearn.qcircuits.problem import Problem
 
 if TYPE_CHECKING:

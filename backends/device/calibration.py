@@ -8,7 +8,7 @@ import rustworkx
 from qiskit.circuit import Gate
 from qiskit.transpiler import Target
 
-from amplearn.qcircuits.arrays import Floats
+from amplearn.core.checks import Floats
 
 REST_SECONDS = 250e-6  # between executions, on most of IBM's devices
 BROKEN_GATE_ERROR = 0.5  # IBM marks a broken coupler with an error of 1
@@ -48,9 +48,9 @@ def _graph(target: Target) -> "rustworkx.PyGraph[Any, Any] | None":
 class Calibration:
     """One snapshot of a device.
 
-    `flips[q]` holds the chances that qubit q reads 1 for 0, and 0 for 1. A target knows only their mean, so IBM's
-    `properties` are asked for the two where they exist. `couplers` joins the qubits that can interact and
-    `wiring` those that lie side by side; both are None where any two qubits interact.
+    `readout_errors[q]` holds the probabilities that qubit q reads 1 for 0, and 0 for 1. A target knows only their
+    mean, so IBM's `properties` are asked for the two where they exist. `couplers` joins the qubits that can interact
+    and `wiring` those that lie side by side; both are None where any two qubits interact.
     """
 
     def __init__(self, name: str, target: Target, properties: Any = None, rest: float = REST_SECONDS) -> None:
@@ -58,15 +58,17 @@ class Calibration:
         self.rest = rest
         self.target = _usable(target)
         self.couplers, self.wiring = _graph(self.target), _graph(target)
-        self.flips: Floats = np.zeros((target.num_qubits, 2))
+        self.readout_errors: Floats = np.zeros((target.num_qubits, 2))
         for qubit in range(target.num_qubits):
             mean = _error(target["measure"].get((qubit,)))
             reported: Mapping[str, Any] = properties.qubit_property(qubit) if properties else {}
-            self.flips[qubit] = [reported.get(way, [mean])[0] for way in ("prob_meas1_prep0", "prob_meas0_prep1")]
+            self.readout_errors[qubit] = [
+                reported.get(way, [mean])[0] for way in ("prob_meas1_prep0", "prob_meas0_prep1")
+            ]
         known = target.qubit_properties or [None] * target.num_qubits
         t1, t2 = np.array([[getattr(qubit, time, None) or np.inf for qubit in known] for time in ("t1", "t2")])
         self.lifetimes: Floats = np.stack([t1, np.minimum(t2, 2 * t1)], axis=1)
-        self.fading: Floats = 1 / self.lifetimes @ [0.25, 0.5]  # the rate at which each qubit makes faults
+        self.decoherence_rates: Floats = 1 / self.lifetimes @ [0.25, 0.5]  # the rate at which each qubit makes faults
         self._losses: dict[str, Floats] = {}
 
     @classmethod
@@ -88,7 +90,7 @@ class Calibration:
                 if _error(properties) < limit:
                     # A gate is no better than its qubits' coherence allows, whatever an older measurement says.
                     busy = (getattr(properties, "duration", None) or 0) * (name != "measure")
-                    floor = busy * self.fading[list(qubits or ())].sum()
+                    floor = busy * self.decoherence_rates[list(qubits or ())].sum()
                     table[... if qubits is None else qubits] = max(-np.log1p(-scale * _error(properties)), floor)
             self._losses[name] = table
         return self._losses[name]

@@ -6,19 +6,17 @@ import functools
 import numpy as np
 
 from amplearn.backends.aer.simulator import Simulation, require_memory
-from amplearn.backends.base import FinishedJob, Job, pick
+from amplearn.backends.base import FinishedJob, Job, Result, pick
 from amplearn.backends.device.backend import Device
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.compiler import Compiled
+from amplearn.backends.device.jobs import Block
 from amplearn.backends.device.noise import with_noise
 from amplearn.backends.device.options import DeviceOptions, Request
-from amplearn.backends.device.plan import Block
 from amplearn.backends.device.planner import Planner
-from amplearn.backends.device.readout import Readings, misread
-from amplearn.backends.device.tally import Tally
-from amplearn.backends.result import Result
-from amplearn.qcircuits.arrays import Floats, Seed, generator
-from amplearn.qcircuits.errors import InputError
+from amplearn.backends.device.results import Readings, Tally, misread
+from amplearn.core.checks import Floats, Seed, generator
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import Problem
 
 MAX_QUBITS = 12  # of one tile, whose density matrix then takes about half a minute a problem

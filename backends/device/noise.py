@@ -12,7 +12,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Gate, Instruction
 
 from amplearn.backends.device.calibration import Calibration
-from amplearn.qcircuits.arrays import Complexes
+from amplearn.core.checks import Complexes
 
 _IDLE = np.eye(4, dtype=np.complex128)
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amplearn.backends.base import checked_request
-from amplearn.qcircuits.arrays import Floats, count
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, count
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import Problem
 from amplearn.qcircuits.synthesis import Synthesis, check_synthesis
 

@@ -8,12 +8,12 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from amplearn.backends.device.calibration import Calibration
+from amplearn.backends.device.compiler import require_runnable, tiled_circuit
+from amplearn.backends.device.jobs import MAX_JOB_EXECUTIONS, Block, JobPlan, split
 from amplearn.backends.device.options import DEFAULT_SHOTS, Request, twirled_shots
-from amplearn.backends.device.plan import MAX_JOB_EXECUTIONS, Block, JobPlan, split
 from amplearn.backends.device.steps import Layout, lay_out, least_error
-from amplearn.backends.device.tiling import require_runnable, tiled_circuit
-from amplearn.qcircuits.arrays import Floats, Integers, count
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, Integers, count
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import RARE, Part
 
 LOST_TURNS = 1e-3  # the chance that a learner is left without a valid shot
@@ -57,7 +57,7 @@ class Planner:
         layout = self.layouts[repr(template)] = lay_out(template, self.calibration, self.most_tiles)
         sets = math.ceil(len(part.rows) / len(layout.tiles))
         tiles = layout.tiles[: math.ceil(len(part.rows) / sets)]  # the best that get by with as few sets
-        flips = self.calibration.flips[tiles[:, layout.compiled.read]]
+        flips = self.calibration.readout_errors[tiles[:, layout.compiled.read]]
         if self.twirling:  # it flips each bit half of the time, which evens the two errors out
             flips = (flips + flips[..., ::-1]) / 2
         return Block(

@@ -3,15 +3,13 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from amplearn.backends.base import Backend, Estimate, Job, sample, simulated_job
+from amplearn.backends.base import Backend, Estimate, Job, Result, sample, simulated_job
 from amplearn.backends.crosscheck import CrossCheck
-from amplearn.backends.device.bill import Bill
-from amplearn.backends.device.errors import BudgetError
+from amplearn.backends.device.jobs import Bill, JobPlan
 from amplearn.backends.device.options import DEFAULT_BUDGET, Request
-from amplearn.backends.device.plan import JobPlan
 from amplearn.backends.reference import Reference
-from amplearn.backends.result import Result
-from amplearn.qcircuits.arrays import Seed
+from amplearn.core.checks import Seed
+from amplearn.core.errors import BudgetError
 from amplearn.qcircuits.problem import Problem
 
 if TYPE_CHECKING:

@@ -9,15 +9,14 @@ from qiskit import QuantumCircuit
 from qiskit.converters import circuit_to_dag, dag_to_circuit
 from qiskit.primitives import BaseSamplerV2, StatevectorSampler
 
-from amplearn.backends.base import Job
+from amplearn.backends.base import Job, Result
 from amplearn.backends.device.backend import Device
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.options import DEFAULT_SHOTS, DeviceOptions, Request
 from amplearn.backends.device.planner import Planner
-from amplearn.backends.device.tally import Tally
-from amplearn.backends.result import Result
-from amplearn.qcircuits.arrays import Seed
-from amplearn.qcircuits.errors import InputError
+from amplearn.backends.device.results import Tally
+from amplearn.core.checks import Seed
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import Problem
 
 

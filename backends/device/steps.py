@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.compiler import Compiled, compile_circuit
-from amplearn.backends.device.tiling import find_tiles
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.backends.device.compiler import Compiled, compile_circuit, find_tiles
+from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.distances import IMPOSSIBLE, outcome_distance, policy_distance
 from amplearn.qcircuits.problem import Part, Problem
 from amplearn.qcircuits.template import Template

@@ -12,22 +12,19 @@ from typing import Any
 import numpy as np
 from qiskit_ibm_runtime import QiskitRuntimeService
 
-from amplearn.backends.base import Job
+from amplearn.backends.base import Job, Result
 from amplearn.backends.device.backend import Device
-from amplearn.backends.device.bill import Bill
 from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.errors import DeviceError
+from amplearn.backends.device.jobs import Bill, JobPlan
 from amplearn.backends.device.options import DEFAULT_BUDGET, DEFAULT_SHOTS, IBMOptions, Request, twirled_shots
-from amplearn.backends.device.plan import JobPlan
 from amplearn.backends.device.planner import Planner
-from amplearn.backends.device.tally import Tally
+from amplearn.backends.device.results import Tally
 from amplearn.backends.ibm.calls import Calls, notify
 from amplearn.backends.ibm.client import Client, connect, find_device
 from amplearn.backends.ibm.dispatch import Dispatcher
 from amplearn.backends.ibm.ledger import PENDING, Entry, State
-from amplearn.backends.result import Result
-from amplearn.qcircuits.arrays import Seed
-from amplearn.qcircuits.errors import Stopped
+from amplearn.core.checks import Seed
+from amplearn.core.errors import DeviceError, Stopped
 from amplearn.qcircuits.problem import Problem
 
 CALIBRATION_SECONDS = 3600.0  # an older calibration is read again

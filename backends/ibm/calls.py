@@ -9,9 +9,8 @@ from pathlib import Path
 
 import filelock
 
-from amplearn.backends.device.errors import DeviceError
 from amplearn.backends.ibm.ledger import PAID_FOR, Ledger, RunRecord, default_folder, lock_beside
-from amplearn.qcircuits.errors import AmplearnError, InputError
+from amplearn.core.errors import AmplearnError, DeviceError, InputError
 
 
 def notify(message: str) -> None:

@@ -4,11 +4,10 @@ import dataclasses
 import time
 from collections.abc import Callable
 
-from amplearn.backends.device.errors import DeviceError
-from amplearn.backends.device.plan import JobPlan, Shots
-from amplearn.backends.ibm.client import Client, RefusedError, Remote
+from amplearn.backends.device.jobs import JobPlan, Shots
+from amplearn.backends.ibm.client import UPLOAD_SECONDS, Client, RefusedError, Remote
 from amplearn.backends.ibm.ledger import PAID_FOR, PENDING, Entry, Ledger, State
-from amplearn.backends.ibm.transport import UPLOAD_SECONDS
+from amplearn.core.errors import DeviceError
 
 SETTLE_SECONDS = 30.0  # how long a job may take to appear in IBM's list
 FIRST_POLL_SECONDS = 1.0

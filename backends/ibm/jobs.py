@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import pandas as pd
 
 from amplearn.backends.ibm.ledger import FILE_NAME, PENDING, Entry, Ledger, State, default_folder
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
 
 if TYPE_CHECKING:
     from qiskit_ibm_runtime import QiskitRuntimeService

@@ -17,9 +17,8 @@ import filelock
 import numpy as np
 import platformdirs
 
-from amplearn.backends.device.errors import DeviceError
-from amplearn.backends.device.plan import JobPlan, Shots
-from amplearn.qcircuits.errors import InputError
+from amplearn.backends.device.jobs import JobPlan, Shots
+from amplearn.core.errors import DeviceError, InputError
 
 FORMAT_VERSION = 1
 FILE_NAME = "jobs.sqlite"

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import pandas as pd
 
 from amplearn.backends import Backend, CrossCheck
+from amplearn.core.figures import panels
+from amplearn.core.report import Report
 from amplearn.experiments.demonstration import TASKS
 from amplearn.experiments.learning import Learning
-from amplearn.experiments.output.checks import report_check, report_circuit
-from amplearn.experiments.output.figures import panels
-from amplearn.experiments.output.report import Report
+from amplearn.experiments.reports.circuits import report_check, report_circuit
 from amplearn.experiments.reports.learning import draw_curves
 
 _TITLES = {"iowa": "Iowa Gambling Task", "invasion": "Invasion game"}

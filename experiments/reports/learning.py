@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from amplearn.agents.scores import late_start
+from amplearn.agents.training import late_start
 from amplearn.backends import Backend
+from amplearn.core.figures import band, literal, panels
+from amplearn.core.report import Report
 from amplearn.experiments.learning import Learning
-from amplearn.experiments.output.checks import report_check, report_circuit
-from amplearn.experiments.output.figures import band, literal, panels
-from amplearn.experiments.output.report import Report
+from amplearn.experiments.reports.circuits import report_check, report_circuit
 
 Baseline: TypeAlias = "pd.Series[float] | None"
 

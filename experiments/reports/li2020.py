@@ -2,9 +2,11 @@
 
 import pandas as pd
 
-from amplearn.experiments.output.checks import report_check
-from amplearn.experiments.output.report import Report
-from amplearn.experiments.reports.comparison import (
+from amplearn.core.report import Report
+from amplearn.experiments.reports.circuits import report_check
+from amplearn.experiments.studies.li2020 import GROUPS, QUANTUM, Li2020
+from amplearn.fitting.comparison.groups import rank_models
+from amplearn.fitting.reports.comparison import (
     TITLES,
     gap_sentence,
     overview,
@@ -13,9 +15,7 @@ from amplearn.experiments.reports.comparison import (
     report_tables,
     rows_of,
 )
-from amplearn.experiments.reports.people import report_failures
-from amplearn.experiments.studies.li2020 import GROUPS, QUANTUM, Li2020
-from amplearn.fitting.comparison.groups import rank_models
+from amplearn.fitting.reports.people import report_failures
 
 
 def _report_papers_method(report: Report, study: Li2020) -> None:

@@ -4,10 +4,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from amplearn.backends import Backend
-from amplearn.experiments.output.checks import report_check, report_circuit
-from amplearn.experiments.output.figures import COLOURS, literal, panels
-from amplearn.experiments.output.report import Report
+from amplearn.core.figures import COLOURS, literal, panels
+from amplearn.core.report import Report
 from amplearn.experiments.replaying import Replay
+from amplearn.experiments.reports.circuits import report_check, report_circuit
 
 
 def replay_figure(trials: pd.DataFrame, subjects: pd.DataFrame) -> Figure:

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from amplearn.backends.crosscheck import FALSE_ALARM_RATE
-from amplearn.experiments.output.figures import COLOURS, literal, panels
-from amplearn.experiments.output.report import Report
+from amplearn.core.figures import COLOURS, literal, panels
+from amplearn.core.report import Report
 from amplearn.experiments.reports.learning import LABELS, draw_curves, label_scores, telling_scores
 
 _LINES_A_PANEL = len(COLOURS)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from amplearn.qcircuits.arrays import Floats
+from amplearn.core.checks import Floats
 
 CONFIDENCE = 0.99
 HOLDS, FAILS, UNRESOLVED, UNTESTED = "holds", "fails", "unresolved", "not tested"

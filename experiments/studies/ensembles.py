@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.base import Agent
-from amplearn.agents.loop import train
 from amplearn.agents.runner import Runner
-from amplearn.agents.scores import late_start, mean_and_error
 from amplearn.agents.tasks.base import Task
+from amplearn.agents.training import late_start, mean_and_error, train
 from amplearn.backends import Backend, CrossCheck
+from amplearn.core.checks import Floats, count, generator
 from amplearn.experiments.studies.claims import Test
 from amplearn.experiments.studies.study import MIN_SAMPLES
-from amplearn.qcircuits.arrays import Floats, count, generator
 
 MAX_AGENTS = 10_000
 MIN_TRIALS, MAX_TRIALS = 3, 100_000

@@ -11,18 +11,17 @@ from scipy import special
 
 from amplearn.agents.choice import get_model, get_models
 from amplearn.backends import Backend, get_backend
+from amplearn.core.checks import count
+from amplearn.core.errors import InputError
 from amplearn.experiments.replaying import Replay, replay
 from amplearn.fitting.comparison.groups import rank_models
 from amplearn.fitting.comparison.scores import Comparison, compare
-from amplearn.fitting.effort import Effort
-from amplearn.fitting.pairs import Models, settled_seed
+from amplearn.fitting.inference.pairs import Models, Resources, settled_seed
 from amplearn.fitting.reading import read_fits, read_trials
 from amplearn.fitting.reading.published import MODELS as PAPERS_MODELS
 from amplearn.fitting.reading.sessions import EVERYONE
 from amplearn.fitting.reading.trials import people_of
 from amplearn.fitting.search import fit, information_criteria
-from amplearn.qcircuits.arrays import count
-from amplearn.qcircuits.errors import InputError
 
 GROUPS = "controls", "smokers", "pool"
 QUANTUM = "qspp", "qsl"
@@ -117,11 +116,11 @@ def reproduce_li2020(
     backend: str | Backend = "aer",
     shots: int | None = None,
     seed: int | None = None,
-    **effort: Unpack[Effort],
+    **resources: Unpack[Resources],
 ) -> Li2020:
     """Compare `models`, by default all, on the controls, the smokers and the pool that `amplearn data fetch` gets.
 
-    `people` limits each group, and `replayed` of each are run through circuits on `backend`. `effort` is the budget
+    `people` limits each group, and `replayed` of each are run through circuits on `backend`. `resources` is the effort
     and workers, as `compare` takes them.
     """
     chosen, device, seed = get_models(models), get_backend(backend), settled_seed(seed)
@@ -131,11 +130,11 @@ def reproduce_li2020(
     count("replayed", replayed)
     trials, published = read_study(data, people)
     without_last = trials[trials["subject"].duplicated(keep="last")]
-    fits = fit(without_last, [model for model in chosen if model.name != "baseline"], seed=seed, **effort)
+    fits = fit(without_last, [model for model in chosen if model.name != "baseline"], seed=seed, **resources)
     circuits = replay_fits(trials, fits, replayed, device, shots, seed)
     return Li2020(
         score_as_published(published[published["model"].isin(names)], trials),
         score_as_published(fits, trials),
-        compare(trials, chosen, seed=seed, criteria=False, **effort),
+        compare(trials, chosen, seed=seed, criteria=False, **resources),
         circuits,
     )

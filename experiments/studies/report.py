@@ -8,12 +8,12 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from amplearn.experiments.output.checks import report_check
-from amplearn.experiments.output.report import Report
+from amplearn.core.checks import Floats
+from amplearn.core.report import Report
+from amplearn.experiments.reports.circuits import report_check
 from amplearn.experiments.studies.claims import CONFIDENCE, CONTROL, FAILS, HOLDS
 from amplearn.experiments.studies.projective.kinds import RULES
 from amplearn.experiments.studies.study import Study
-from amplearn.qcircuits.arrays import Floats
 
 Z95 = 1.96
 _RULES = RULES | {CONTROL: "classical control", "formula": "product formula"}

@@ -7,11 +7,10 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.options import number
 from amplearn.backends import Backend, CrossCheck
+from amplearn.core.checks import Seed, count, generator, number
+from amplearn.core.errors import InputError
 from amplearn.experiments.studies.claims import Claim, Test, judge
-from amplearn.qcircuits.arrays import Seed, count, generator
-from amplearn.qcircuits.errors import InputError
 
 MIN_SAMPLES = 4  # learners or problems; fewer give no usable error bar
 MAX_LEVELS = 32  # values of one setting

@@ -9,12 +9,10 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.choice import Model, get_models
-from amplearn.fitting.comparison.groups import paired_gaps, rank_models
-from amplearn.fitting.comparison.leaders import with_verdicts
-from amplearn.fitting.effort import Effort
+from amplearn.core.parallel import Failure, Scheduler
+from amplearn.fitting.comparison.groups import paired_gaps, rank_models, with_verdicts
+from amplearn.fitting.inference.pairs import Models, Resources, settled_seed
 from amplearn.fitting.likelihood import program_of
-from amplearn.fitting.pairs import Models, settled_seed
-from amplearn.fitting.parallel import Failure, Scheduler
 from amplearn.fitting.reading import read_trials
 from amplearn.fitting.reading.long import NET_ONLY
 from amplearn.fitting.reading.trials import Source, people_of
@@ -73,8 +71,8 @@ def _scores(result: Posterior | Failure) -> tuple[float | str, ...]:
     return result.log_evidence, result.standard_error, result.held_out, result.held_out_error, bias, ""
 
 
-def _sample(trials: pd.DataFrame, models: Sequence[Model], seed: int, effort: Effort) -> pd.DataFrame:
-    results = sample_posteriors(trials, models, seed=seed, **effort)
+def _sample(trials: pd.DataFrame, models: Sequence[Model], seed: int, resources: Resources) -> pd.DataFrame:
+    results = sample_posteriors(trials, models, seed=seed, **resources)
     index = pd.MultiIndex.from_tuples(results, names=["subject", "model"])
     return pd.DataFrame(map(_scores, results.values()), index, [*_SAMPLED, "error"])
 
@@ -100,7 +98,7 @@ def compare(
     seed: int | None = None,
     narrow: bool = True,
     criteria: bool = True,
-    budget: float = 1.0,
+    effort: float = 1.0,
     workers: int | None = None,
     scheduler: Scheduler = None,
     journal: str | Path | None = None,
@@ -112,22 +110,22 @@ def compare(
         held_out     = log Z(all trials) - log Z(first half)
 
     Both are in nats, and more is better. `narrow` repeats them under each model's narrow prior, and `criteria` adds
-    the maximum likelihood with AICc and BIC. `budget` multiplies the work for each person. Results are kept in the
+    the maximum likelihood with AICc and BIC. `effort` multiplies the work for each person. Results are kept in the
     file `journal` as they arrive, so the same call resumes. A failed estimate is NaN, with its reason in `error`.
     """
     trials, seed = read_trials(trials), settled_seed(seed)
     chosen = get_models(suitable_models(trials) if models is None else models)
-    effort = Effort(budget=budget, workers=workers, scheduler=scheduler, journal=journal, gpu=gpu)
+    resources = Resources(effort=effort, workers=workers, scheduler=scheduler, journal=journal, gpu=gpu)
     changed = [twin for model in chosen if narrow and (twin := model.narrow()) != model]
-    table = _sample(trials, chosen, seed, effort)
+    table = _sample(trials, chosen, seed, resources)
     if narrow:
         narrowed = table[_NARROW].copy()
         if changed:
-            again = _sample(trials, changed, seed, effort)
+            again = _sample(trials, changed, seed, resources)
             narrowed.loc[again.index] = again[_NARROW]
             table["error"] = _first_error(table, "narrow prior", again["error"])
         table = table.join(narrowed.add_prefix("narrow_"))
-    fits = fit(trials, chosen, seed=seed, **effort) if criteria else None
+    fits = fit(trials, chosen, seed=seed, **resources) if criteria else None
     if fits is not None:
         best = fits.set_index(["subject", "model"])
         table = table.join(best[_FITTED]).assign(error=_first_error(table, "fit", best["error"]))

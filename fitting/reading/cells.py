@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from amplearn.core.checks import Booleans, Floats, Integers
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading.files import Grid, Row
 from amplearn.fitting.reading.notes import quoted
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers
-from amplearn.qcircuits.errors import InputError
 
 # Few enough rows at a time that they stay in the processor's cache.
 _CHUNK_ROWS = 500

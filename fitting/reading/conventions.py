@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from amplearn.core.checks import Floats, Integers
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading.cells import LETTER
 from amplearn.fitting.reading.notes import Notes
 from amplearn.fitting.reading.sessions import Rows
-from amplearn.qcircuits.arrays import Floats, Integers
-from amplearn.qcircuits.errors import InputError
 
 # Decks A and B pay about 100 a card and decks C and D about 50, and the models' bounds assume as much.
 USUAL_GAINS = 20.0, 400.0

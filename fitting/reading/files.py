@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
 
 MAX_FILE_BYTES = 500_000_000
 MAX_ROWS = 10_000_000

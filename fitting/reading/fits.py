@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from amplearn.core.errors import InputError
+from amplearn.core.spreadsheet import restore_text
 from amplearn.fitting.reading.cells import Column, Table, as_number, as_text, is_missing, read_table
 from amplearn.fitting.reading.files import open_grids
 from amplearn.fitting.reading.headers import candidates, plain
 from amplearn.fitting.reading.notes import quoted
-from amplearn.fitting.spreadsheet import restore_text
-from amplearn.qcircuits.errors import InputError
 
 _LABELS = "subject", "model", "group", "on_bound", "error"
 _WORDS = {"inf": np.inf, "-inf": -np.inf}

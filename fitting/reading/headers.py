@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading.cells import as_deck, as_text, is_empty
 from amplearn.fitting.reading.files import Grid, Row
 from amplearn.fitting.reading.notes import quoted
 from amplearn.fitting.reading.options import FILE, FOLDER, NONE
-from amplearn.qcircuits.errors import InputError
 
 # For each role, the names that mean it, then those that mean it only in the absence of the former.
 _NAMES = {

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from amplearn.core.checks import Booleans, Integers
+from amplearn.core.errors import InputError, look_up
 from amplearn.fitting.reading import headers
 from amplearn.fitting.reading.cells import Column, Table, as_deck, as_number, as_text, read_table
 from amplearn.fitting.reading.files import Grid, open_grids
@@ -16,8 +18,6 @@ from amplearn.fitting.reading.notes import Notes, quoted
 from amplearn.fitting.reading.options import FILE, FOLDER, ReadOptions
 from amplearn.fitting.reading.outcomes import read_outcomes
 from amplearn.fitting.reading.part import Part
-from amplearn.qcircuits.arrays import Booleans, Integers
-from amplearn.qcircuits.errors import InputError, look_up
 
 # Marks a table of amplearn's own whose gains and losses were split from net outcomes.
 NET_ONLY = "net_only"

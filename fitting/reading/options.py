@@ -4,7 +4,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Literal
 
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
 
 FILE, FOLDER, NONE = "FILE", "FOLDER", "NONE"
 

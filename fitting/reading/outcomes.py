@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from amplearn.core.checks import Floats
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading.cells import Column, Table, is_empty
 from amplearn.fitting.reading.headers import OUTCOMES
 from amplearn.fitting.reading.notes import Notes, quoted
 from amplearn.fitting.reading.options import ReadOptions
-from amplearn.qcircuits.arrays import Floats
-from amplearn.qcircuits.errors import InputError
 
 # Files round money to the cent.
 _ROUNDING = 0.011

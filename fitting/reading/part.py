@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 
 
 @dataclass

@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import pooch
 
-from amplearn.agents.progress import track
+from amplearn.core.errors import AmplearnError, InputError, look_up
+from amplearn.core.progress import track
+from amplearn.core.spreadsheet import write_csv
 from amplearn.fitting.reading import published
 from amplearn.fitting.reading.fits import read_fits
 from amplearn.fitting.reading.trials import read_trials
-from amplearn.fitting.spreadsheet import write_csv
-from amplearn.qcircuits.errors import AmplearnError, InputError, look_up
 
 HOST = "https://raw.githubusercontent.com"
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.choice import FLOOR, get_model, trial_values
+from amplearn.core.checks import Booleans, Floats
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading.wide import load_matlab
-from amplearn.qcircuits.arrays import Booleans, Floats
-from amplearn.qcircuits.errors import InputError
 
 # amplearn's name for each model, and the authors'. Both list the parameters in the same order.
 MODELS = {"qsl": "QSL", "qspp": "QSPP"} | {

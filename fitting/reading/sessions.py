@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from amplearn.core.checks import Booleans, Integers
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading.notes import Notes, Tally, quoted
 from amplearn.fitting.reading.part import Part
-from amplearn.qcircuits.arrays import Booleans, Integers
-from amplearn.qcircuits.errors import InputError
 
 MAX_SUBJECTS = 100_000
 MAX_TRIALS = 10_000

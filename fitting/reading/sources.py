@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from amplearn.agents.progress import track
+from amplearn.core.errors import InputError
+from amplearn.core.progress import track
 from amplearn.fitting.reading.cells import as_text
 from amplearn.fitting.reading.files import MAX_ROWS, TABLES
 from amplearn.fitting.reading.headers import UnrecognisedError
@@ -18,7 +19,6 @@ from amplearn.fitting.reading.notes import Notes, counted
 from amplearn.fitting.reading.options import FILE, FOLDER, ReadOptions
 from amplearn.fitting.reading.part import Part
 from amplearn.fitting.reading.wide import is_companion, read_matlab, read_wide
-from amplearn.qcircuits.errors import InputError
 
 MAX_FILES = 100_000
 _PROSE = re.compile(r"readme|licen[cs]e|citation", re.IGNORECASE)

@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from amplearn.core.errors import InputError, look_up
+from amplearn.core.spreadsheet import restore_text
 from amplearn.fitting.reading import conventions, sessions
 from amplearn.fitting.reading.long import NET_ONLY, read_frame
 from amplearn.fitting.reading.notes import Notes
 from amplearn.fitting.reading.options import ReadOptions
 from amplearn.fitting.reading.part import Part
 from amplearn.fitting.reading.sources import read_files
-from amplearn.fitting.spreadsheet import restore_text
-from amplearn.qcircuits.errors import InputError, look_up
 
 Source: TypeAlias = pd.DataFrame | str | PathLike[str] | Iterable[str | PathLike[str]]
 

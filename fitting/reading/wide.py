@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amplearn.core.checks import Integers
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading.cells import Column, Table, as_deck, as_text, is_missing, read_table
 from amplearn.fitting.reading.files import MAX_ROWS, check_size, open_grids
 from amplearn.fitting.reading.headers import listing, plain
@@ -16,8 +18,6 @@ from amplearn.fitting.reading.notes import Notes
 from amplearn.fitting.reading.options import ReadOptions
 from amplearn.fitting.reading.outcomes import read_outcomes
 from amplearn.fitting.reading.part import Part
-from amplearn.qcircuits.arrays import Integers
-from amplearn.qcircuits.errors import InputError
 
 _MEMBER = re.compile(r"(choice|wi|lo|index)(_\d+)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?:choice|wins|losses)(\d+)")

@@ -12,14 +12,14 @@ import pandas as pd
 
 from amplearn.agents.choice import Model, get_models, simulate
 from amplearn.agents.choice.model import DECKS
+from amplearn.core.checks import Booleans, Floats, Integers, count
+from amplearn.core.errors import AmplearnError, InputError
+from amplearn.core.parallel import Failure, Scheduler, run_tasks, task_seed
 from amplearn.fitting.comparison.groups import by_group
-from amplearn.fitting.pairs import Models, settled_seed
-from amplearn.fitting.parallel import Failure, Scheduler, run_tasks, task_seed
+from amplearn.fitting.inference.pairs import Models, settled_seed
 from amplearn.fitting.reading import read_fits, read_trials
 from amplearn.fitting.reading.trials import Source, people_of
 from amplearn.fitting.validation.sessions import dealer, fitted_parameters
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers, count
-from amplearn.qcircuits.errors import AmplearnError, InputError
 
 MEASURES = "deck A", "deck B", "deck C", "deck D", "good decks", "switches"
 MAX_RUNS = 10_000

@@ -8,18 +8,20 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.choice import Model, get_model, get_models
-from amplearn.fitting.comparison.leaders import UNRESOLVED
-from amplearn.fitting.comparison.scores import Comparison, compare
-from amplearn.fitting.effort import Effort
-from amplearn.fitting.pairs import Models, settled_seed
-from amplearn.fitting.parallel import task_seed
-from amplearn.fitting.posteriors.estimates import posterior
-from amplearn.fitting.posteriors.summary import gather, nearest_equivalent
+from amplearn.agents.choice.model import DECKS
+from amplearn.core.checks import count
+from amplearn.core.errors import InputError, look_up
+from amplearn.core.parallel import task_seed
+from amplearn.fitting.comparison.groups import UNRESOLVED, margin
+from amplearn.fitting.comparison.scores import Comparison, compare, suitable_models
+from amplearn.fitting.inference.pairs import Models, Resources, settled_seed
+from amplearn.fitting.inference.summary import gather, nearest_equivalent
+from amplearn.fitting.posteriors import posterior
+from amplearn.fitting.reading import read_trials
 from amplearn.fitting.reading.sessions import EVERYONE
+from amplearn.fitting.reading.trials import Source
 from amplearn.fitting.search import fit
-from amplearn.fitting.validation.sessions import simulate_people
-from amplearn.qcircuits.arrays import count
-from amplearn.qcircuits.errors import InputError, look_up
+from amplearn.fitting.validation.sessions import random_choices, shuffled_choices, simulate_people
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,14 @@ def recover_parameters(
     scheme: int = 1,
     fits: pd.DataFrame | str | Path | None = None,
     seed: int | None = None,
-    **effort: Unpack[Effort],
+    **resources: Unpack[Resources],
 ) -> ParameterRecovery:
-    """Fit and sample people made by `simulate_people`. `effort` is the budget and workers, as `compare` takes them."""
+    """Fit and sample people made by `simulate_people`. `resources` are as `compare` takes them."""
     model, seed = get_model(model), settled_seed(seed)
     count("people", people, minimum=3)
     sessions, truth = simulate_people(model, people=people, trials=trials, scheme=scheme, fits=fits, seed=seed)
-    sampled = posterior(sessions, model, seed=seed, pool=False, **effort)
-    fitted = fit(sessions, [model], seed=seed, **effort)
+    sampled = posterior(sessions, model, seed=seed, pool=False, **resources)
+    fitted = fit(sessions, [model], seed=seed, **resources)
     points = np.stack([table[list(model.names)].to_numpy() for table in (truth, fitted)], axis=1)
     aligned = [
         nearest_equivalent(model, pair, gather(model, sampled.samples[subject]).mean(axis=0))[:, model.free].T
@@ -114,7 +116,7 @@ def recover_models(
     seed: int | None = None,
     narrow: bool = True,
     criteria: bool = True,
-    **effort: Unpack[Effort],
+    **resources: Unpack[Resources],
 ) -> ModelRecovery:
     """Make `people` from each model with `simulate_people`, and `compare` all the models on all of them."""
     chosen, seed = get_models(models), settled_seed(seed)
@@ -126,4 +128,59 @@ def recover_models(
         sessions, _ = simulate_people(model, people=people, trials=trials, scheme=scheme, fits=fits, seed=own_seed)
         groups.append(sessions.assign(subject=f"{model.name} " + sessions["subject"], group=model.name))
     everyone = pd.concat(groups, ignore_index=True)
-    return ModelRecovery(compare(everyone, chosen, seed=seed, narrow=narrow, criteria=criteria, **effort))
+    return ModelRecovery(compare(everyone, chosen, seed=seed, narrow=narrow, criteria=criteria, **resources))
+
+
+@dataclass(frozen=True)
+class NoiseControl:
+    """One comparison on uniformly `random` choices, and one on each person's own choices `shuffled`."""
+
+    random: Comparison
+    shuffled: Comparison
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """Each score's mean `advantage` over the truth in nats a person, with its 95% interval.
+
+        The truth is chance for random choices, and the baseline for shuffled ones, which keep deck preferences.
+        """
+        rows = []
+        for noise, comparison in (("random", self.random), ("shuffled", self.shuffled)):
+            table = comparison.evidence.set_index(["model", "subject"])
+            nats = table.filter(["log_evidence", "held_out", "log_likelihood"]).join(table.filter(["aicc", "bic"]) / -2)
+            if noise == "random":
+                scored = pd.DataFrame(dict.fromkeys(nats, table["trials"]))
+                scored["held_out"] -= table["trials"] // 2
+                advantage = nats + scored * np.log(DECKS)
+            else:
+                advantage = nats.sub(nats.xs("baseline"), level="subject").drop("baseline", level="model")
+            for model, scores in advantage.groupby("model", sort=False):
+                for score, column in scores.items():
+                    values = column[np.isfinite(column)]
+                    mean, reach = values.mean(), margin(values.to_numpy())
+                    rows.append((noise, model, score, len(values), mean, mean - reach, mean + reach))
+        return pd.DataFrame(rows, columns=["noise", "model", "score", "people", "advantage", "lower", "upper"])
+
+
+def noise_control(
+    trials: Source,
+    models: Models | None = None,
+    *,
+    scheme: int | None = None,
+    seed: int | None = None,
+    criteria: bool = True,
+    **resources: Unpack[Resources],
+) -> NoiseControl:
+    """`compare` the models and the baseline on noise with the people, lengths and payoffs of `trials`.
+
+    Random choices draw from an Iowa payoff `scheme`, or else from the cards that the people saw.
+    """
+    trials, seed = read_trials(trials), settled_seed(seed)
+    chosen = get_models(suitable_models(trials) if models is None else models)
+    if all(model.name != "baseline" for model in chosen):
+        chosen = [*chosen, get_model("baseline")]
+    rng = np.random.default_rng(seed)
+    noises = random_choices(trials, scheme, rng), shuffled_choices(trials, rng)
+    return NoiseControl(
+        *(compare(noise, chosen, seed=seed, narrow=False, criteria=criteria, **resources) for noise in noises)
+    )

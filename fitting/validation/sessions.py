@@ -10,10 +10,10 @@ import pandas as pd
 from amplearn.agents.choice import Model, get_model, simulate
 from amplearn.agents.choice.model import DECKS
 from amplearn.agents.tasks.iowa import deal
+from amplearn.core.checks import Floats, Integers, Seed, count, generator
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading import read_fits
 from amplearn.fitting.reading.sessions import MAX_TRIALS
-from amplearn.qcircuits.arrays import Floats, Integers, Seed, count, generator
-from amplearn.qcircuits.errors import InputError
 
 MAX_SIMULATED_TRIALS = 10_000_000
 

@@ -12,7 +12,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.controlled.problem import ControlledWalk
 from amplearn.qcircuits.multiplex import load, load_angles, multiplex, multiplex_angles, pad, qubits_for
 from amplearn.qcircuits.synthesis import Trotter

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from amplearn.qcircuits.arrays import Complexes, Floats, Integers, indices, unit_vectors
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Complexes, Floats, Integers, indices, unit_vectors
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.hopping.clips import Clips
 from amplearn.qcircuits.hopping.exact import populations, require_resolvable
 from amplearn.qcircuits.synthesis import Trotter

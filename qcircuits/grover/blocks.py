@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterExpression
 
-from amplearn.qcircuits.arrays import count, indices, reals
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import count, indices, reals
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.grover.problem import MAX_ACTIONS, checked_amplitudes, squared
 from amplearn.qcircuits.multiplex import diagonal, diagonal_angles, load, load_angles, qubits_for
 

@@ -11,7 +11,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.grover.problem import GroverUpdate, squared
 from amplearn.qcircuits.multiplex import multiplex, multiplex_angles, pad, qubits_for, split_angles
 from amplearn.qcircuits.template import Template

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from amplearn.qcircuits.arrays import Booleans, Complexes, Floats, Integers, booleans, indices, reals, unit_vectors
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Booleans, Complexes, Floats, Integers, booleans, indices, reals, unit_vectors
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import Problem
 from amplearn.qcircuits.synthesis import Synthesis
 from amplearn.qcircuits.template import Template

@@ -7,7 +7,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.grover.blocks import loaded, phased, reflected
 from amplearn.qcircuits.grover.problem import Amplification, GroverChain, squared
 from amplearn.qcircuits.multiplex import diagonal_angles, load_angles, qubits_for

@@ -11,7 +11,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import XXPlusYYGate
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.hopping.clips import Clips
 from amplearn.qcircuits.hopping.features import Features
 from amplearn.qcircuits.hopping.graph import GraphWalk

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from amplearn.qcircuits.arrays import Floats, Integers
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, Integers
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.exponential import exponential
 from amplearn.qcircuits.hopping.clips import Clips
 

@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from amplearn.qcircuits.arrays import Floats, Integers
+from amplearn.core.checks import Floats, Integers
 
 
 class Features(enum.IntFlag):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from amplearn.qcircuits.arrays import Floats, Integers, indices
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, Integers, indices
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.hopping.clips import Clips
 from amplearn.qcircuits.hopping.exact import populations_of
 from amplearn.qcircuits.hopping.features import Features, features_of

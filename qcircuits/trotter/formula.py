@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
 from amplearn.qcircuits.synthesis import MAX_STEPS, Trotter
 
 MAX_GATES = 300_000

@@ -7,7 +7,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit.library import XXPlusYYGate
 
-from amplearn.qcircuits.arrays import Floats
+from amplearn.core.checks import Floats
 from amplearn.qcircuits.trotter.formula import Formula
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from amplearn.qcircuits.arrays import Complexes, Floats
+from amplearn.core.checks import Complexes, Floats
 from amplearn.qcircuits.hopping.clips import Clips
 from amplearn.qcircuits.trotter.formula import Formula
 

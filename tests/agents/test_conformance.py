@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 from amplearn.agents import AGENTS, Bandit, Invasion, Outcome, Spaces, train
-from amplearn.agents.options import option_names
 from amplearn.agents.projective.base import ProjectiveAgent
 from amplearn.agents.tasks.base import LOST
 from amplearn.backends import get_backend
-from amplearn.experiments.commands.learning_options import describe
+from amplearn.core.checks import option_names
+from amplearn.core.errors import InputError
+from amplearn.experiments.cli.learning import describe_options
 from amplearn.experiments.learning import learn
-from amplearn.qcircuits.errors import InputError
 
 VARIANTS = {name: kind() for name, kind in AGENTS.items()} | {
     "softmax": AGENTS["classical"](policy="softmax", fading=0.5),
@@ -159,7 +159,7 @@ def test_runs_on_a_noisy_device(kind, device):
 
 @pytest.mark.parametrize("kind", AGENTS)
 def test_every_option_is_explained_and_checked(kind):
-    text = describe(kind)
+    text = describe_options(kind)
     for option in option_names(AGENTS[kind]):
         explanation = text.split(f"\n--{option.replace('_', '-')}")[1].splitlines()[1]
         assert len(explanation.strip()) > 10

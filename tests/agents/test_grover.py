@@ -5,10 +5,10 @@ import pytest
 
 from amplearn.agents import Delta, Grover, Iowa, Outcome, PersistentGrover, Runner, Spaces, train
 from amplearn.agents.choice import get_model, trial_values
-from amplearn.agents.options import option_values
+from amplearn.core.checks import option_values
+from amplearn.core.errors import InputError
 from amplearn.experiments.learning import learn
 from amplearn.qcircuits import GroverChain
-from amplearn.qcircuits.errors import InputError
 
 
 def play(agent, trials, runner=None):

@@ -8,8 +8,8 @@ import pytest
 from amplearn.agents import Classical, Outcome, Spaces, Task
 from amplearn.agents.tasks.base import EpisodicTask
 from amplearn.backends import get_backend
+from amplearn.core.errors import AmplearnError, InputError
 from amplearn.experiments.learning import learn, random_baseline
-from amplearn.qcircuits.errors import AmplearnError, InputError
 
 
 @dataclass(kw_only=True)

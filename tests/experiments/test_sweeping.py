@@ -6,11 +6,11 @@ import pytest
 
 from amplearn.agents import Bandit
 from amplearn.backends import get_backend
+from amplearn.core.errors import AmplearnError, InputError
 from amplearn.experiments import sweeping
 from amplearn.experiments.learning import learn
 from amplearn.experiments.reports.sweep import pool
 from amplearn.experiments.sweeping import sweep
-from amplearn.qcircuits.errors import AmplearnError, InputError
 
 SMALL = {"task": "invasion", "agents": 10, "trials": 9}
 GRID = {"agent": ["classical", "hopping"], "decay": np.array([0, 0.5])}

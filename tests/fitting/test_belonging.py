@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from amplearn.core.errors import InputError
 from amplearn.fitting import read_fits, regressors
-from amplearn.fitting.belonging import refuse_other_trials
-from amplearn.qcircuits.errors import InputError
+from amplearn.fitting.trialwise import refuse_other_trials
 
 
 def test_a_session_may_be_cut_short():

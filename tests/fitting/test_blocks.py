@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model
-from amplearn.fitting import blocks
+from amplearn.fitting import trialwise as blocks
 from tests.fitting.reading.samples import people
 
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model, model_names, trial_values
+from amplearn.core.errors import InputError
 from amplearn.fitting import log_likelihood, read_fits, read_trials
 from amplearn.fitting.likelihood import Likelihood
-from amplearn.qcircuits.errors import InputError
 from tests.agents.choice import loops
 
 

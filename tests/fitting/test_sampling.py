@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 from amplearn.agents.choice import get_model
+from amplearn.core.parallel import Failure
 from amplearn.fitting import log_likelihood
-from amplearn.fitting.parallel import Failure
 from amplearn.fitting.sampling import sample_posteriors
 from tests.agents.choice.loops import session
 
@@ -33,7 +33,7 @@ def test_evidence_held_out_score_and_draws_against_the_dirichlet():
 
 def test_the_standard_error_is_the_size_of_the_true_error():
     people = pd.concat([session(seed, 40, str(seed)) for seed in range(60)])
-    posteriors = sample_posteriors(people, "baseline", seed=0, budget=0.03, workers=1)
+    posteriors = sample_posteriors(people, "baseline", seed=0, effort=0.03, workers=1)
     errors = [
         posteriors[who, "baseline"].log_evidence - dirichlet(rows["deck"]) for who, rows in people.groupby("subject")
     ]
@@ -50,13 +50,13 @@ def test_a_quantum_model_against_plain_monte_carlo_under_a_changed_prior():
 
 
 def test_asking_for_draws_changes_no_evidence():
-    with_draws, without = (one(session(2), "orl", budget=0.1, draws=draws) for draws in (7, 0))
+    with_draws, without = (one(session(2), "orl", effort=0.1, draws=draws) for draws in (7, 0))
     np.testing.assert_array_equal(with_draws.replicates, without.replicates)
     assert (with_draws.draws.shape, without.draws.shape) == ((7, 5), (0, 5))
 
 
 def test_one_trial_has_an_empty_first_half():
-    posterior = one(session(0, 1), "orl", budget=0.1)
+    posterior = one(session(0, 1), "orl", effort=0.1)
     assert (posterior.first_half_log_evidence, posterior.held_out) == pytest.approx((0, -math.log(4)))
 
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import optimize, special
 
 from amplearn.agents.choice import Parameter, get_model, model_names
+from amplearn.core.errors import InputError
 from amplearn.fitting import fit, log_likelihood, read_fits, read_trials
-from amplearn.qcircuits.errors import InputError
 from tests.agents.choice import loops
 
 PEOPLE = pd.concat([loops.session(seed, 40 + 10 * seed, f"00{seed}") for seed in range(3)], ignore_index=True)
@@ -51,7 +51,7 @@ def test_quantum_fits_are_canonical_stable_and_what_their_parameters_score():
     model, rng = get_model("qsl"), np.random.default_rng(1)
     people = pd.concat([loops.session(seed, 150, str(seed)) for seed in range(6)])
     people["deck"] = rng.integers(1, 5, len(people))
-    for _, found in fit(people, model, seed=0, budget=0.05).iterrows():
+    for _, found in fit(people, model, seed=0, effort=0.05).iterrows():
         rows, parameters = (
             people[people["subject"] == found["subject"]],
             model.array(found[list(model.names)].astype(float)),
@@ -89,7 +89,7 @@ def test_a_fit_that_rests_on_a_zero_exponent_is_found_and_flagged():
 
 def test_one_deck_and_one_trial_are_fitted_by_every_model():
     rows = pd.DataFrame({"subject": ["stays"] * 30 + ["once"], "deck": 3, "gain": 50, "loss": 0})
-    fits = fit(rows, model_names()[:17], seed=0, budget=0.02, workers=1)
+    fits = fit(rows, model_names()[:17], seed=0, effort=0.02, workers=1)
     assert (fits["error"] == "").all()
     stays = fits[fits["subject"] == "stays"].set_index("model")["log_likelihood"]
     assert stays.min() > -20  # chance is -41.6
@@ -99,7 +99,7 @@ def test_one_deck_and_one_trial_are_fitted_by_every_model():
 
 def test_a_result_depends_on_the_seed_but_not_on_workers_or_company():
     def run(people, models, **options):
-        fits = fit(people, models, budget=0.02, **options)
+        fits = fit(people, models, effort=0.02, **options)
         return fits[fits["model"] == "qsl"].set_index("subject").dropna(axis=1)
 
     serial = run(PEOPLE, ["orl", "qsl"], seed=1, workers=1)
@@ -111,7 +111,7 @@ def test_a_result_depends_on_the_seed_but_not_on_workers_or_company():
 def test_a_journal_gives_back_only_what_is_still_right(tmp_path, monkeypatch):
     options = {"seed": 0, "journal": tmp_path / "journal.sqlite", "workers": 1}
     first = fit(PEOPLE, "baseline", **options)
-    monkeypatch.setattr("amplearn.fitting.engine.optimum.search", lambda *_: 1 / 0)
+    monkeypatch.setattr("amplearn.fitting.inference.optimum.search", lambda *_: 1 / 0)
     pd.testing.assert_frame_equal(fit(PEOPLE, "baseline", **options), first, check_exact=True)
     edited = PEOPLE.assign(loss=PEOPLE["loss"].where(PEOPLE.index != 0, 7))
     assert (fit(edited, "baseline", **options)["error"] != "").tolist() == [True, False, False]
@@ -128,7 +128,7 @@ def test_a_person_who_cannot_be_fitted_does_not_stop_the_rest():
     assert "no number" in fits.loc[0, "error"]
 
 
-@pytest.mark.parametrize("options", [{"budget": 0}, {"budget": 101}, {"budget": np.nan}, {"seed": -1}, {"seed": 1.5}])
+@pytest.mark.parametrize("options", [{"effort": 0}, {"effort": 101}, {"effort": np.nan}, {"seed": -1}, {"seed": 1.5}])
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError, match=next(iter(options))):
         fit(PEOPLE, "orl", **options)
@@ -139,7 +139,7 @@ def test_real_people_are_fitted_at_least_as_well_as_published(real_data):
         "trial < 100 and subject in ['3', '103', '203', '303']"
     )
     published = read_fits(real_data / "li2020" / "pool_published_fits.csv").set_index(["model", "subject"])
-    fits = fit(trials, model_names()[:14], seed=0, budget=0.5, workers=1).set_index(["model", "subject"])
+    fits = fit(trials, model_names()[:14], seed=0, effort=0.5, workers=1).set_index(["model", "subject"])
     gains = (fits["log_likelihood"] - published["log_likelihood"]).dropna()
     assert len(gains) == 56
     assert (gains.drop(["qsl", "qspp"]) > -0.01).mean() > 0.95

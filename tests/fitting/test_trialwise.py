@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from amplearn.core.errors import InputError
 from amplearn.fitting import fit, regressors
-from amplearn.qcircuits.errors import InputError
 from tests.agents.choice.loops import session
 
 PEOPLE = pd.concat([session(0, 30, "b"), session(1, 20, "007"), session(2, 30, "a")], ignore_index=True)
@@ -11,7 +11,7 @@ PEOPLE = pd.concat([session(0, 30, "b"), session(1, 20, "007"), session(2, 30, "
 
 @pytest.fixture(scope="module")
 def fits():
-    return fit(PEOPLE, ["qsl", "orl"], seed=0, budget=0.01)
+    return fit(PEOPLE, ["qsl", "orl"], seed=0, effort=0.01)
 
 
 def test_each_trial_has_a_row_and_the_rows_add_up_to_the_fit(fits):

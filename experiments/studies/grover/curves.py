@@ -8,9 +8,9 @@ from scipy.special import logit
 
 from amplearn.agents.choice.parts import delta_rule, grover_angles, softmax
 from amplearn.backends import Result
+from amplearn.core.checks import Floats
 from amplearn.experiments.studies.grover.regions import START, updated
 from amplearn.qcircuits import GroverUpdate
-from amplearn.qcircuits.arrays import Floats
 
 WIDE, NARROW = (-4.0, 4.0), (-0.2, 0.5)
 ETAS = 0.0, 0.1, 0.2, 0.3, 0.4

@@ -11,11 +11,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LightSource, Normalize
 from matplotlib.figure import Figure
 
-from amplearn.experiments.output.figures import COLOURS, band, literal, panels
+from amplearn.core.checks import Floats
+from amplearn.core.figures import COLOURS, band, literal, panels
 from amplearn.experiments.studies.grover.curves import BASES, ETAS, OSCILLATING, SENSIBLE, Curve, rows_of
 from amplearn.experiments.studies.grover.regions import START
 from amplearn.experiments.studies.report import Z95, Picture, lettered, shades, shared_legend
-from amplearn.qcircuits.arrays import Floats
 
 Tables = Mapping[str, pd.DataFrame]
 

@@ -10,16 +10,16 @@ from amplearn.agents.base import Agent
 from amplearn.agents.choice import get_model
 from amplearn.agents.delta import Delta
 from amplearn.agents.grover import Grover
-from amplearn.agents.progress import track
 from amplearn.agents.tasks.iowa import Iowa
 from amplearn.backends import Backend, Result, get_backend
+from amplearn.core.checks import Seed, count
+from amplearn.core.progress import track
 from amplearn.experiments.studies.claims import CONTROL, Claim, Measured, Test
 from amplearn.experiments.studies.ensembles import Ensemble, Record, curve_table, late_table
 from amplearn.experiments.studies.grover import curves
 from amplearn.experiments.studies.grover.curves import BASES, CURVES, ETAS, NARROW, SENSIBLE, Curve, rows_of
 from amplearn.experiments.studies.grover.regions import START, learning_regions, updated
 from amplearn.experiments.studies.study import MIN_SAMPLES, Study, fixed_seed, is_exact, priced
-from amplearn.qcircuits.arrays import Seed, count
 
 MAX_POINTS, MAX_PEOPLE = 1000, 1000
 NOISE_MODELS = "qsl", "pvl-delta-tic"

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import brentq
 
 from amplearn.agents.choice.parts import grover_angles, grover_update
-from amplearn.agents.options import number
-from amplearn.qcircuits.arrays import Floats, reals
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.checks import Floats, number, reals
+from amplearn.core.errors import InputError
 
 START = 0.25  # the probability of each of four decks on the first trial
 MAX_UTILITY = 1000.0

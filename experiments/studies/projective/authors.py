@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from amplearn.agents.projective.walks import Controlled, Hopping
+from amplearn.core.checks import Booleans, Floats, Integers
 from amplearn.qcircuits import ControlledWalk, HoppingWalk
-from amplearn.qcircuits.arrays import Booleans, Floats, Integers
 from amplearn.qcircuits.hopping.clips import Clips
 from amplearn.qcircuits.hopping.exact import propagator
 

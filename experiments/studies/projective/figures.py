@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from amplearn.experiments.output.figures import COLOURS, band, panels
+from amplearn.core.figures import COLOURS, band, panels
 from amplearn.experiments.studies.projective.kinds import KINDS, RULES, WALKS
 from amplearn.experiments.studies.projective.reflecting import SHARE
 from amplearn.experiments.studies.report import Z95, Picture, lettered, shades, shared_legend

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.base import Agent
-from amplearn.agents.loop import train
-from amplearn.agents.options import number
-from amplearn.agents.progress import track
 from amplearn.agents.projective.base import ProjectiveAgent
-from amplearn.agents.scores import mean_and_error
 from amplearn.agents.tasks.base import LOST, Outcome
 from amplearn.agents.tasks.invasion import Invasion
+from amplearn.agents.training import mean_and_error, train
 from amplearn.backends import Backend, CrossCheck, get_backend
+from amplearn.core.checks import Floats, Integers, Seed, count, number
+from amplearn.core.errors import InputError, look_up
+from amplearn.core.progress import track
 from amplearn.experiments.studies.claims import CONTROL, Claim, Measured, Test
 from amplearn.experiments.studies.ensembles import Ensemble, Record, curve_table
 from amplearn.experiments.studies.projective.kinds import (
@@ -31,8 +31,6 @@ from amplearn.experiments.studies.projective.kinds import (
     new_agent,
 )
 from amplearn.experiments.studies.study import Study, distinct, fixed_seed, is_exact, priced
-from amplearn.qcircuits.arrays import Floats, Integers, Seed, count
-from amplearn.qcircuits.errors import InputError, look_up
 
 _GAP = "the first agent's late efficiency minus the second's"
 KEEPS_UP = Claim("keeps-up", "A second quantum agent learns as well as the first.", PAPER, _GAP, below=MARGIN)

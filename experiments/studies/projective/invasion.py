@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amplearn.agents.progress import track
 from amplearn.agents.tasks.invasion import Invasion
 from amplearn.backends import Backend, get_backend
+from amplearn.core.checks import Floats, Seed, generator
+from amplearn.core.errors import look_up
+from amplearn.core.progress import track
 from amplearn.experiments.studies.claims import CONTROL, Claim, Measured, Test
 from amplearn.experiments.studies.ensembles import MIN_TRIALS, Ensemble, Record, curve_table, late_table, spread
 from amplearn.experiments.studies.projective.kinds import (
@@ -23,8 +25,6 @@ from amplearn.experiments.studies.projective.kinds import (
     new_agent,
 )
 from amplearn.experiments.studies.study import Study, distinct, fixed_seed, is_exact, levels, priced
-from amplearn.qcircuits.arrays import Floats, Seed, generator
-from amplearn.qcircuits.errors import look_up
 
 MAX_DECAY = 10.0
 DECAY_DAMPING = 0.1

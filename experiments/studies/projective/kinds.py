@@ -6,9 +6,9 @@ from typing import Any
 from amplearn.agents.projective.base import ProjectiveAgent
 from amplearn.agents.projective.classical import Classical
 from amplearn.agents.projective.walks import Controlled, Hopping
+from amplearn.core.errors import look_up
 from amplearn.experiments.studies.projective.authors import LeakingControlled, LeakingHopping
 from amplearn.experiments.studies.study import distinct
-from amplearn.qcircuits.errors import look_up
 
 PAPER = "Katabarwa and Karimatari"
 CLASSICAL, SQUARED = "classical", "squared"

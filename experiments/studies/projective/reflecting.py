@@ -6,15 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.options import number
 from amplearn.agents.projective.reflection import reflect
-from amplearn.agents.scores import mean_and_error
+from amplearn.agents.training import mean_and_error
 from amplearn.backends import Backend, Result, get_backend
+from amplearn.core.checks import Floats, Integers, Seed, count, generator, number
+from amplearn.core.errors import InputError
 from amplearn.experiments.studies.claims import Claim, Measured, Test
 from amplearn.experiments.studies.study import MAX_LEVELS, MIN_SAMPLES, Study, fixed_seed, priced
 from amplearn.qcircuits import Amplification
-from amplearn.qcircuits.arrays import Floats, Integers, Seed, count, generator
-from amplearn.qcircuits.errors import InputError
 
 MIN_EPS = 1e-6
 MAX_DELIBERATIONS = 100_000

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.progress import track
-from amplearn.agents.scores import mean_and_error
+from amplearn.agents.training import mean_and_error
 from amplearn.backends import Backend, CrossCheck, get_backend
+from amplearn.core.checks import Floats, Seed, count, generator
+from amplearn.core.errors import InputError
+from amplearn.core.progress import track
 from amplearn.experiments.studies.claims import Claim, Measured, Test
 from amplearn.experiments.studies.study import MIN_SAMPLES, Study, distinct, fixed_seed, is_exact, priced
 from amplearn.qcircuits import Compressed, HoppingWalk, Trotter
-from amplearn.qcircuits.arrays import Floats, Seed, count, generator
 from amplearn.qcircuits.distances import condition, policy_distance
-from amplearn.qcircuits.errors import InputError
 from amplearn.qcircuits.synthesis import Synthesis
 
 MAX_SIZE, MAX_PROBLEMS, MAX_STEPS = 6, 10_000, 256

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, NullLocator
 
-from amplearn.experiments.output.figures import COLOURS, literal, panels
+from amplearn.core.figures import COLOURS, literal, panels
 from amplearn.experiments.studies.report import Z95, Picture, lettered, shared_legend
 from amplearn.experiments.studies.trotter.error import FORMULA, ROUNDING
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from amplearn.agents.choice import get_model, model_names, simulate, trial_values
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
 from tests.agents.choice import loops
 
 GAINS = np.array([[100.0], [100], [50], [50]]) + np.arange(40)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from amplearn.agents.choice import Parameter, get_model, get_models, model_names, register_model, trial_values
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
 from tests.agents.choice.loops import session
 
 

@@ -4,8 +4,8 @@ from scipy.linalg import expm
 
 from amplearn.agents import Classical, Hopping, Outcome, Spaces
 from amplearn.agents.tasks.base import LOST
+from amplearn.core.errors import InputError
 from amplearn.experiments.learning import learn
-from amplearn.qcircuits.errors import InputError
 
 
 @pytest.mark.parametrize(("damping", "fading"), [(0.05, 1), (0.9, 1), (1, 0.9), (0.9, 0.9), (0.05, 0.2), (0, 0)])

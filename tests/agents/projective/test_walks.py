@@ -3,8 +3,8 @@ import pytest
 from scipy.linalg import expm
 
 from amplearn.agents import Controlled, Hopping, Invasion, Spaces
+from amplearn.core.errors import InputError
 from amplearn.experiments.learning import learn
-from amplearn.qcircuits.errors import InputError
 
 CHECK_WEIGHTS = [[3, 1], [1, 1.5]]
 

@@ -5,8 +5,8 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 from amplearn.agents import Bandit, Grid, GymTask, Invasion, Iowa, make_env
+from amplearn.core.errors import InputError
 from amplearn.experiments.learning import learn
-from amplearn.qcircuits.errors import InputError
 
 
 @pytest.mark.filterwarnings("error")

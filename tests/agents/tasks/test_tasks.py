@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from amplearn.agents import TASKS, Bandit, Grid, Invasion, Iowa
-from amplearn.agents.options import option_names
 from amplearn.agents.tasks.base import LOST
 from amplearn.agents.tasks.iowa import deal
+from amplearn.core.checks import option_names
+from amplearn.core.errors import InputError
 from amplearn.experiments.learning import learn
 from amplearn.fitting.reading import read_trials
-from amplearn.qcircuits.errors import InputError
 
 
 def rewards(task, actions, agents=1):

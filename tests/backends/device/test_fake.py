@@ -7,9 +7,9 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
 
 from amplearn.backends import get_backend
-from amplearn.backends.device import BudgetError
+from amplearn.core import BudgetError
+from amplearn.core.errors import InputError
 from amplearn.qcircuits import Compressed, HoppingWalk, Trotter
-from amplearn.qcircuits.errors import InputError
 from benchmarks.random_problems import mean_error, updates, walks
 
 

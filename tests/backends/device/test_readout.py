@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 
-from amplearn.backends.device.readout import Readings, correct, first_valid, misread, post_select
+from amplearn.backends.device.results import Readings, correct, first_valid, misread, post_select
 
 FLIPS = np.array([[0.02, 0.10], [0.05, 0.01], [0.08, 0.12]])
 CONFUSION = functools.reduce(np.kron, [[[1 - up, down], [up, 1 - down]] for up, down in FLIPS[::-1]])

@@ -10,8 +10,8 @@ from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeFez, FakeManilaV2
 
 from amplearn.backends import get_backend
+from amplearn.core.errors import InputError
 from amplearn.qcircuits import GroverUpdate
-from amplearn.qcircuits.errors import InputError
 from benchmarks.random_problems import mean_error, updates, walks
 
 

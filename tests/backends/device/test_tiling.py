@@ -7,8 +7,9 @@ from qiskit_ibm_runtime.fake_provider import FakeFez
 from qiskit_ibm_runtime.utils.utils import is_isa_circuit
 
 from amplearn.backends import get_backend
-from amplearn.backends.device import DeviceError, plan
-from amplearn.backends.device.tiling import require_runnable
+from amplearn.backends.device import jobs as plan
+from amplearn.backends.device.compiler import require_runnable
+from amplearn.core import DeviceError
 from benchmarks.random_problems import updates, walks
 
 

@@ -11,15 +11,15 @@ import pytest
 import tests.conftest  # noqa: F401  (its audit hook keeps every child on loopback)
 
 QUICK = {
-    "amplearn.backends.ibm.transport.BACKOFF_SECONDS": 0,
-    "amplearn.backends.ibm.transport.RETRIES": 2,
+    "amplearn.backends.ibm.client.BACKOFF_SECONDS": 0,
+    "amplearn.backends.ibm.client.RETRIES": 2,
     "amplearn.backends.ibm.dispatch.SETTLE_SECONDS": 0.05,
     "amplearn.backends.ibm.dispatch.FIRST_POLL_SECONDS": 0.01,
     "amplearn.backends.ibm.dispatch.LONGEST_POLL_SECONDS": 0.05,
 }
 _HEAVY = [
-    "amplearn.backends.device.opening",
-    "amplearn.experiments.commands.learn",
+    "amplearn.backends.opening",
+    "amplearn.experiments.cli.learning",
     "hypothesis",
     "pytest",
     "scipy.special",

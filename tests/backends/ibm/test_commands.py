@@ -42,7 +42,7 @@ def test_no_wait_then_collect_then_the_same_command(ibm, amplearn, replay):
 
 
 def test_cancel_stops_waiting_jobs_and_keeps_finished_ones(ibm, amplearn, replay, monkeypatch):
-    monkeypatch.setattr("amplearn.backends.device.plan.MAX_JOB_EXECUTIONS", 6 * 1024)
+    monkeypatch.setattr("amplearn.backends.device.jobs.MAX_JOB_EXECUTIONS", 6 * 1024)
     ibm.hold = True
     amplearn(*replay, "--no-wait", "--tiles", 1, "--out", "study")
     ibm.jobs[0].status = "Completed"

@@ -9,8 +9,8 @@ from qiskit import QuantumCircuit
 from qiskit_ibm_runtime import QiskitRuntimeService, Sampler
 
 from amplearn.backends import get_backend
-from amplearn.backends.device import DeviceError
 from amplearn.backends.ibm import collect_jobs, list_jobs
+from amplearn.core import DeviceError
 from benchmarks.random_problems import mean_error, updates
 from tests.backends.ibm.children import command, ended, script, until
 from tests.backends.ibm.stand_in import API_KEY, FREE, Reply
@@ -115,8 +115,8 @@ def test_a_result_cut_off_on_the_wire_is_fetched_again(ibm):
 
 @pytest.mark.parametrize("request_line", ["POST /jobs", "GET /jobs/job0", "GET /jobs/.*/results", "GET /backends"])
 def test_a_stalled_socket_times_out(ibm, monkeypatch, request_line):
-    monkeypatch.setattr("amplearn.backends.ibm.transport.READ_SECONDS", 1)
-    monkeypatch.setattr("amplearn.backends.ibm.transport.UPLOAD_SECONDS", 1)
+    monkeypatch.setattr("amplearn.backends.ibm.client.READ_SECONDS", 1)
+    monkeypatch.setattr("amplearn.backends.ibm.client.UPLOAD_SECONDS", 1)
     released = threading.Event()
     ibm.fault(request_line, lambda serve: (serve(), released.wait())[0])
     try:
@@ -165,7 +165,7 @@ def test_a_revoked_key_is_named_but_never_shown_or_stored(ibm, tmp_path, capfd, 
     ],
 )
 def test_only_the_job_that_did_not_finish_is_sent_again(ibm, monkeypatch, status, reason, message):
-    monkeypatch.setattr("amplearn.backends.device.plan.MAX_JOB_EXECUTIONS", 3 * 1024)
+    monkeypatch.setattr("amplearn.backends.device.jobs.MAX_JOB_EXECUTIONS", 3 * 1024)
     ibm.hold = True
     job = get_backend("ibm", ledger="run.sqlite", tiles=1).submit(PROBLEM)
     ibm.jobs[1].status, ibm.jobs[1].reason = status, reason

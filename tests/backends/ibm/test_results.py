@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from amplearn.backends import get_backend
-from amplearn.backends.device import readout
+from amplearn.backends.device import results as readout
 from amplearn.experiments.checking import check
 from amplearn.experiments.learning import learn
 from benchmarks.random_problems import mean_error, updates, walks
@@ -17,7 +17,8 @@ def test_a_tiled_batch_passes_the_cross_check_and_swapped_tiles_do_not(ibm, monk
     assert result.check.passed
     assert 25 * executions(ibm.jobs[0].request["params"]) <= 2000 * 1024
 
-    monkeypatch.setattr("amplearn.backends.device.tally.untile", lambda *given: np.roll(readout.untile(*given), 1, 0))
+    untile = readout.untile
+    monkeypatch.setattr(readout, "untile", lambda *given: np.roll(untile(*given), 1, 0))
     assert not get_backend("ibm:fez", ledger="run.sqlite").run(problem).check.passed
 
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from amplearn.backends import get_backend
-from amplearn.backends.device import DeviceError
 from amplearn.backends.ibm import list_jobs
+from amplearn.core import DeviceError
+from amplearn.core.errors import AmplearnError, InputError
 from amplearn.experiments.learning import learn
 from amplearn.experiments.studies import ps_interaction
 from amplearn.qcircuits import GroverUpdate
-from amplearn.qcircuits.errors import AmplearnError, InputError
 from benchmarks.random_problems import updates, walks
 from tests.backends.ibm.children import command, ended, script
 from tests.backends.ibm.stand_in import Reply

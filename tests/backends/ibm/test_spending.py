@@ -5,11 +5,11 @@ import pytest
 from qiskit_ibm_runtime import Batch, QiskitRuntimeService, Sampler
 
 from amplearn.backends import get_backend
-from amplearn.backends.device import BudgetError
 from amplearn.backends.ibm import list_jobs
+from amplearn.core import BudgetError
+from amplearn.core.errors import InputError, Stopped
 from amplearn.experiments.learning import learn
 from amplearn.qcircuits import HoppingWalk
-from amplearn.qcircuits.errors import InputError, Stopped
 from benchmarks.random_problems import updates, walks
 from tests.backends.ibm.processor import executions
 from tests.backends.ibm.stand_in import FREE, PAID
@@ -92,7 +92,7 @@ def test_the_budget_is_for_the_whole_run_and_what_is_left_goes_to_ibm(ibm):
 
 
 def test_split_jobs_share_the_default_limit_and_match_the_estimate(ibm, monkeypatch):
-    monkeypatch.setattr("amplearn.backends.device.plan.MAX_JOB_EXECUTIONS", 4096)
+    monkeypatch.setattr("amplearn.backends.device.jobs.MAX_JOB_EXECUTIONS", 4096)
     backend, problem = get_backend("ibm", tiles=2), updates(21)
     estimate = backend.estimate(problem)
     assert not ibm.jobs

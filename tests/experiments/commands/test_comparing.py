@@ -8,7 +8,7 @@ from amplearn.agents.choice import get_model
 from amplearn.fitting import compare, simulate_people
 
 MODEL = "evl-decay-tic"
-QUICK = "--budget", 0.1, "--workers", 1, "--seed", 1, "--out", "run"
+QUICK = "--effort", 0.1, "--workers", 1, "--seed", 1, "--out", "run"
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def test_compare_writes_what_the_function_returns(amplearn, data):
     assert f"by evidence: no winner among {MODEL}, baseline" in out
     assert " leads " not in out.splitlines()[1]
     written = pd.read_csv(data / "run/evidence.csv")
-    expected = compare(data / "trials.csv", [MODEL, "baseline"], seed=1, budget=0.1).evidence
+    expected = compare(data / "trials.csv", [MODEL, "baseline"], seed=1, effort=0.1).evidence
     pd.testing.assert_frame_equal(
         written.select_dtypes("number").drop(columns="error"), expected.select_dtypes("number")
     )
@@ -65,8 +65,8 @@ def test_posterior_writes_differences_and_files_that_arviz_reads(amplearn, data)
 
 
 def test_chains_that_have_not_converged_give_no_difference(amplearn, data, monkeypatch):
-    monkeypatch.setattr("amplearn.fitting.posteriors.hierarchy._DOUBLINGS", 0)
-    monkeypatch.setattr("amplearn.fitting.posteriors.hierarchy.CONVERGED", 0.5)
+    monkeypatch.setattr("amplearn.fitting.inference.hierarchy._DOUBLINGS", 0)
+    monkeypatch.setattr("amplearn.fitting.inference.hierarchy.CONVERGED", 0.5)
     status, out, _ = amplearn("posterior", "trials.csv", "--model", MODEL, "--fix", "rate=0.5", *QUICK)
     assert status == 1
     assert "have not converged for loss_attention, consistency" in out
@@ -91,7 +91,7 @@ def test_validate(amplearn, data, arguments, table, rows):
     ("arguments", "message"),
     [
         (["posterior", "trials.csv", "--model", "orl,vse"], "takes one --model"),
-        (["compare", "trials.csv", "--budget", 0], "budget"),
+        (["compare", "trials.csv", "--effort", 0], "effort"),
         (["validate", "parameters", "--model", "orl", "--scheme", 4], "scheme"),
         (["validate", "models", "--model", "orl,vse", "--people", 10**9], "limit"),
         (["reproduce", "li2020"], "amplearn data fetch li2020"),

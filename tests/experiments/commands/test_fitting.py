@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from amplearn.experiments.commands.model_options import ModelOptions
+from amplearn.core.errors import InputError
+from amplearn.experiments.cli.fitting import ModelOptions
 from amplearn.fitting import fit, read_fits, read_trials, search
-from amplearn.qcircuits.errors import InputError
 from tests.fitting.reading.samples import people, saved
 
 IDS = ["007", "=1+1", "<b>x</b>"]
 MODEL = "pvl-delta-tic"
-FIT = "fit", "trials.csv", "--model", MODEL, "--budget", 0.1, "--seed", 1, "--out", "run"
+FIT = "fit", "trials.csv", "--model", MODEL, "--effort", 0.1, "--seed", 1, "--out", "run"
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def test_from_trials_to_fits_to_regressors(amplearn, tmp_path, trials):
     assert status == 0
     assert "AICc and BIC favour the quantum models even on noise" in out
     fits = read_fits(tmp_path / "run")
-    pd.testing.assert_frame_equal(fits, fit(trials, MODEL, budget=0.1, seed=1), check_exact=True)
+    pd.testing.assert_frame_equal(fits, fit(trials, MODEL, effort=0.1, seed=1), check_exact=True)
     # Whoever only ever chose one deck is predicted perfectly after the first trial.
     assert fits["log_likelihood"][0] == pytest.approx(np.log(0.25), abs=1e-3)
     page = (tmp_path / "run/report.html").read_text()
@@ -66,7 +66,7 @@ def test_failures_are_reported_and_tried_again(amplearn, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("trials")
-@pytest.mark.parametrize("mistake", [["--budget", 0], ["--workers", 0], ["--fix", "alpha=nan"], ["--model", "qls"]])
+@pytest.mark.parametrize("mistake", [["--effort", 0], ["--workers", 0], ["--fix", "alpha=nan"], ["--model", "qls"]])
 def test_a_mistake_leaves_the_folder_free(amplearn, tmp_path, mistake):
     status, _, err = amplearn("fit", "trials.csv", "--model", MODEL, "--out", "run", *mistake)
     assert (status, err.count("\n")) == (2, 1)

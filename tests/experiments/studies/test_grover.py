@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from amplearn.core.errors import InputError
 from amplearn.experiments.studies import grover_landscape, learning_regions
-from amplearn.qcircuits.errors import InputError
 from tests.experiments.studies.helpers import Scrambled, verdicts
 
 

@@ -28,7 +28,7 @@ def test_the_study_on_classical_people_does_not_crown_qspp(amplearn, tmp_path):
         truth.assign(log_likelihood=-50.0).to_csv(tmp_path / f"{group}_published_fits.csv", index=False)
     models = "--model", "qspp,evl-decay-tic"
     status, out, _ = amplearn(
-        "reproduce", "li2020", "--data", ".", *models, "--budget", 0.05, "--seed", 0, "--out", "run"
+        "reproduce", "li2020", "--data", ".", *models, "--effort", 0.05, "--seed", 0, "--out", "run"
     )
     assert status == 0
     assert "Cross-check passed on 360 circuits" in out

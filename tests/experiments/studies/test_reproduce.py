@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from amplearn.backends import get_backend
+from amplearn.core.errors import InputError, Stopped
 from amplearn.experiments.studies import ps_interaction, ps_invasion
-from amplearn.qcircuits.errors import InputError, Stopped
 
 SMALL = {
     "grover-landscape": ("--agents 4 --trials 3 --people 4 --shots 100", "torus"),

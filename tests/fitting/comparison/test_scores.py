@@ -17,7 +17,7 @@ from amplearn.fitting.reading import read_trials
 from benchmarks.calibration import dirichlet_evidence, quadrature_evidence
 
 SMALL = "evl-decay-tic"
-QUICK = {"seed": 1, "budget": 0.1, "workers": 1}
+QUICK = {"seed": 1, "effort": 0.1, "workers": 1}
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_a_killed_comparison_resumes_with_nothing_lost(tmp_path):
     simulate_people(SMALL, people=10, seed=1)[0].to_csv(data, index=False)
     script = (
         "import sys; from amplearn.fitting import compare; "
-        f"compare(sys.argv[1], [{SMALL!r}], seed=1, budget=0.5, workers=1, journal=sys.argv[2])"
+        f"compare(sys.argv[1], [{SMALL!r}], seed=1, effort=0.5, workers=1, journal=sys.argv[2])"
     )
     with subprocess.Popen([sys.executable, "-c", script, data, journal]) as process:
         while process.poll() is None and not _stored(journal):
@@ -90,10 +90,10 @@ def test_a_killed_comparison_resumes_with_nothing_lost(tmp_path):
         process.kill()
     assert process.returncode == -signal.SIGKILL
     before = _stored(journal)
-    resumed = compare(data, [SMALL], seed=1, budget=0.5, workers=1, journal=journal)
+    resumed = compare(data, [SMALL], seed=1, effort=0.5, workers=1, journal=journal)
     # A result that is computed again gets a new row id.
     assert before.items() < _stored(journal).items()
-    pd.testing.assert_frame_equal(resumed.evidence, compare(data, [SMALL], seed=1, budget=0.5, workers=1).evidence)
+    pd.testing.assert_frame_equal(resumed.evidence, compare(data, [SMALL], seed=1, effort=0.5, workers=1).evidence)
 
 
 def test_net_outcomes_leave_out_the_models_that_need_more():

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy import integrate, special
 
-from amplearn.fitting.comparison.selection import exceedance, select_models
-from amplearn.qcircuits.errors import InputError
+from amplearn.core.errors import InputError
+from amplearn.fitting.comparison.groups import exceedance, select_models
 
 
 @pytest.mark.parametrize("counts", [[1, 1, 1], [1.2, 7, 5.5, 1], [3000, 2950, 1, 40]])

@@ -28,7 +28,7 @@ def test_a_second_run_compiles_nothing_and_nothing_is_stored_in_the_installation
 
 
 def test_a_cache_folder_that_cannot_be_made_is_done_without(tmp_path, monkeypatch):
-    from amplearn.fitting.engine.cache import load_module
+    from amplearn.fitting.compiler.cache import load_module
 
     (tmp_path / "file").touch()
     monkeypatch.setenv("AMPLEARN_CACHE", str(tmp_path / "file"))

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model, model_names
+from amplearn.core.errors import InputError
 from amplearn.fitting import fit, log_likelihood
 from amplearn.fitting.sampling import sample_posteriors
-from amplearn.qcircuits.errors import InputError
 from tests.agents.choice.loops import session
 
 HAS_EXTRA = importlib.util.find_spec("cupy") is not None
@@ -21,11 +21,11 @@ PEOPLE = pd.concat([session(1, 3, "a"), session(2, 5, "b")])
 
 def results(gpu):
     models = map(get_model, model_names()[:17])
-    posteriors = sample_posteriors(PEOPLE, "baseline", seed=1, budget=1e-4, draws=5, gpu=gpu).values()
+    posteriors = sample_posteriors(PEOPLE, "baseline", seed=1, effort=1e-4, draws=5, gpu=gpu).values()
     return {
         "scores": [log_likelihood(model, session(0, 20), model.draw(5, seed=0), gpu=gpu) for model in models],
         "fits": fit(
-            PEOPLE, get_model("pvl-decay-tic").with_fixed(rate=0.5, loss_weight=1), seed=1, budget=0.01, gpu=gpu
+            PEOPLE, get_model("pvl-decay-tic").with_fixed(rate=0.5, loss_weight=1), seed=1, effort=0.01, gpu=gpu
         )["log_likelihood"],
         "evidence": [[*p.replicates, *p.first_half_replicates] for p in posteriors],
         "draws": [posterior.draws for posterior in posteriors],

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from amplearn.agents.choice import get_model
-from amplearn.fitting.engine import lanes
-from amplearn.fitting.engine.lanes import LANES, cos, exp, load, log, sin, sqrt, store
-from amplearn.fitting.engine.program import trace
+from amplearn.fitting.compiler import simd as lanes
+from amplearn.fitting.compiler.program import trace
+from amplearn.fitting.compiler.simd import LANES, cos, exp, load, log, sin, sqrt, store
 
 
 @numba.njit

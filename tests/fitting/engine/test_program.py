@@ -7,9 +7,9 @@ from scipy import special
 
 from amplearn.agents.choice import Model, Parameter, get_model, model_names, trial_values
 from amplearn.agents.choice.parts import of_chosen, softmax, total
+from amplearn.core.errors import InputError
 from amplearn.fitting import log_likelihood
-from amplearn.fitting.engine.program import trace
-from amplearn.qcircuits.errors import InputError
+from amplearn.fitting.compiler.program import trace
 from tests.agents.choice.loops import session
 
 ROWS = session(0)

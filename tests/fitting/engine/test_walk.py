@@ -3,10 +3,9 @@ import pytest
 from scipy import stats
 
 from amplearn.agents.choice import get_model
-from amplearn.fitting.engine.core import Engine
-from amplearn.fitting.engine.moves import CLIPPED, ODDS, REDRAW, STEP, Move
-from amplearn.fitting.engine.program import trace
-from amplearn.fitting.engine.sessions import Session
+from amplearn.fitting.compiler.engine import Engine
+from amplearn.fitting.compiler.moves import CLIPPED, ODDS, REDRAW, STEP, Move
+from amplearn.fitting.compiler.program import Session, trace
 
 
 def worst_fit(move):

@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 
 from amplearn.agents.choice import get_model
+from amplearn.core.errors import InputError
 from amplearn.fitting import posterior, simulate_people
-from amplearn.fitting.posteriors.hierarchy import population_moments
+from amplearn.fitting.inference.hierarchy import population_moments
 from amplearn.fitting.validation.sessions import play
-from amplearn.qcircuits.errors import InputError
 
 MODEL = get_model("evl-decay-tic").narrow()
 
@@ -20,7 +20,7 @@ def study():
     parameters[12:, 1] += 0.35
     trials = play(MODEL, parameters, trials=100, seed=rng)
     trials["group"] = np.repeat(["low"] * 12 + ["high"] * 12 + ["alone"], 100)
-    return parameters, posterior(trials, MODEL, seed=0, draws=300, budget=0.25, workers=1)
+    return parameters, posterior(trials, MODEL, seed=0, draws=300, effort=0.25, workers=1)
 
 
 def test_group_means_and_their_difference_are_recovered(study):

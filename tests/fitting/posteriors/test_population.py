@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from amplearn.fitting.posteriors.population import Chains, r_hat
+from amplearn.fitting.inference.hierarchy import Chains, r_hat
 
 # How noisily each person's three parameters are seen: well, poorly and hardly at all.
 NOISE = np.array([0.2, 1.0, 3.0])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from amplearn.agents.choice import get_model, trial_values
-from amplearn.fitting.posteriors.summary import gather, summarise_people
+from amplearn.fitting.inference.summary import gather, summarise_people
 
 QSL = get_model("qsl")
 

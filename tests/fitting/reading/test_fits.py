@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from amplearn.core.errors import InputError
+from amplearn.core.spreadsheet import write_csv
 from amplearn.fitting.reading import read_fits
-from amplearn.fitting.spreadsheet import write_csv
-from amplearn.qcircuits.errors import InputError
 from tests.fitting.reading.samples import SESSION, saved
 
 FITS = pd.DataFrame(

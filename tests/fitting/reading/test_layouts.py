@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from amplearn.core.errors import InputError
+from amplearn.core.spreadsheet import write_csv
 from amplearn.fitting.reading import cells, files, inspect_trials, read_trials
-from amplearn.fitting.spreadsheet import write_csv
-from amplearn.qcircuits.errors import InputError
 from tests.fitting.reading.samples import LAYOUTS, SESSION, assert_session, people, saved
 
 TEXT = people("Zoë").to_csv(index=False, float_format="%g", lineterminator="\n")

@@ -13,8 +13,8 @@ import pytest
 from scipy.io import savemat
 
 from amplearn.agents.choice import get_model
+from amplearn.core.errors import AmplearnError
 from amplearn.fitting.reading import public, published, read_fits, read_trials
-from amplearn.qcircuits.errors import AmplearnError
 from tests.fitting.reading.samples import saved
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading import inspect_trials, read_trials, sessions
-from amplearn.qcircuits.errors import InputError
 from tests.fitting.reading.samples import LAYOUTS, SESSION, assert_session, people, saved
 
 NET = SESSION["gain"] - SESSION["loss"]

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
+from amplearn.core.errors import InputError
 from amplearn.fitting.reading import read_trials
-from amplearn.qcircuits.errors import InputError
 from tests.fitting.reading.samples import SESSION, assert_session, people, saved
 
 

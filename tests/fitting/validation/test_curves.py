@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model
+from amplearn.core.errors import InputError
 from amplearn.fitting import simulate_fits, simulate_people
-from amplearn.qcircuits.errors import InputError
 
 
 @pytest.fixture(scope="module")

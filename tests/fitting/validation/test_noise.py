@@ -6,7 +6,7 @@ from amplearn.fitting import noise_control, simulate_people
 
 def test_noise_fools_the_best_fit_but_not_the_evidence():
     trials = simulate_people("baseline", people=5, trials=99, seed=0)[0]
-    control = noise_control(trials, ["qspp", "evl-decay-tic"], seed=0, budget=0.1, workers=1)
+    control = noise_control(trials, ["qspp", "evl-decay-tic"], seed=0, effort=0.1, workers=1)
     summary = control.summary.set_index(["score", "noise", "model"])["advantage"].sort_index()
     assert (summary["log_evidence"] < 0).all()
     assert summary["log_likelihood", "random", "qspp"] > 10

@@ -4,14 +4,14 @@ import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model
+from amplearn.core.errors import InputError
 from amplearn.fitting import recover_models, recover_parameters
-from amplearn.qcircuits.errors import InputError
 
 CLASSICAL = get_model("evl-decay-tic").narrow()
 
 
 def test_parameters_come_back_with_honest_intervals():
-    summary = recover_parameters(CLASSICAL, people=30, seed=0, budget=0.2, workers=1).summary
+    summary = recover_parameters(CLASSICAL, people=30, seed=0, effort=0.2, workers=1).summary
     assert summary["parameter"].tolist() == list(CLASSICAL.names)
     assert summary["posterior_correlation"].min() > 0.7
     assert summary["fit_correlation"].min() > 0.6
@@ -20,7 +20,7 @@ def test_parameters_come_back_with_honest_intervals():
 
 def test_qspp_wins_its_own_people_and_not_the_classical_ones():
     recovery = recover_models(
-        ["qspp", CLASSICAL], people=6, seed=0, budget=0.1, narrow=False, criteria=False, workers=1
+        ["qspp", CLASSICAL], people=6, seed=0, effort=0.1, narrow=False, criteria=False, workers=1
     )
     assert recovery.winners["first"].tolist() == recovery.winners["simulated"].tolist()
     matrix = recovery.confusion()
@@ -33,7 +33,7 @@ def test_a_wrong_model_can_win():
     rigid = replace(CLASSICAL.with_bounds(loss_attention=(0.9, 1)), name="rigid")
     fits = pd.DataFrame({"subject": "1", "model": [CLASSICAL.name, "rigid"]})
     fits = fits.assign(rate=0.7, loss_attention=0.1, consistency=0.8)
-    recovery = recover_models([CLASSICAL, rigid], people=6, fits=fits, seed=0, budget=0.05, criteria=False, workers=1)
+    recovery = recover_models([CLASSICAL, rigid], people=6, fits=fits, seed=0, effort=0.05, criteria=False, workers=1)
     winners = recovery.winners.query("score == 'log_evidence'")
     assert winners["winner"].tolist() == [CLASSICAL.name] * 2
 

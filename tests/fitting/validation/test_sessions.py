@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 
 from amplearn.agents.tasks.iowa import deal
+from amplearn.core.errors import InputError
 from amplearn.fitting import simulate_people
 from amplearn.fitting.validation.sessions import SeenCards, random_choices, shuffled_choices
-from amplearn.qcircuits.errors import InputError
 
 
 @pytest.fixture(scope="module")

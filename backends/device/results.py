@@ -1,0 +1,199 @@
+"""From the bit patterns that a device read to raw and corrected frequencies of the valid outcomes."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from amplearn.backends.base import Result, shaped
+from amplearn.backends.crosscheck import CrossCheck
+from amplearn.backends.device.jobs import Block, JobPlan, Shots
+from amplearn.backends.device.options import Request
+from amplearn.backends.record import DeviceRecord, thinned
+from amplearn.core.checks import Floats, Integers
+from amplearn.qcircuits.distances import condition, policy_distance
+
+_NUMBERS = 4_000_000  # in one array of the correction
+
+
+class Readings(NamedTuple):
+    """What a block's rows read: bit `patterns` (rows, k), and the `shares` of the shots that each had."""
+
+    patterns: Integers
+    shares: Floats
+
+    @classmethod
+    def dense(cls, shares: Floats) -> "Readings":
+        """From a share for every pattern, (rows, 2^bits)."""
+        return cls(np.broadcast_to(np.arange(shares.shape[1]), shares.shape), shares)
+
+    @classmethod
+    def of_shots(cls, shots: Integers, bits: int) -> "Readings":
+        """From each shot's pattern, (rows, shots)."""
+        rows, count = shots.shape
+        if 2**bits >= count:
+            return cls(shots, np.broadcast_to(1 / count, shots.shape))
+        cells = shots + (np.arange(rows)[:, None] << bits)
+        return cls.dense(np.bincount(cells.ravel(), minlength=rows << bits).reshape(rows, -1) / count)
+
+
+def untile(shots: Shots, block: Block) -> Integers:
+    """Each row's own bits of each shot, (rows, shots)."""
+    tiles = len(block.qubits)
+    bits = np.unpackbits(shots[..., ::-1], axis=-1, count=tiles * block.bits, bitorder="little")
+    patterns = np.zeros((block.sets, tiles, shots.shape[1]), dtype=np.int64)
+    for bit in range(block.bits):
+        patterns |= bits[..., bit :: block.bits].mT.astype(np.int64) << bit
+    return patterns.reshape(-1, shots.shape[1])[: len(block.rows)]
+
+
+def first_valid(shots: Integers, valid: Integers) -> Integers:
+    """The outcome of each row's first valid shot, or -1. `valid` holds the outcomes' patterns, (rows, outcomes)."""
+    outcome = np.full(shots.shape, -1)
+    for index, pattern in enumerate(valid.T):
+        outcome[shots == pattern[:, None]] = index
+    return np.take_along_axis(outcome, (outcome >= 0).argmax(axis=1, keepdims=True), axis=1)[:, 0]
+
+
+def misread(chances: Floats, flips: Floats) -> Floats:
+    """The chances (rows, 2^bits) of what is read, when bit j flips up and down with chances `flips[j]`."""
+    for bit, (up, down) in enumerate(flips):
+        halves = chances.reshape(len(chances), -1, 2, 2**bit)
+        chances = (np.array([[1 - up, down], [up, 1 - down]]) @ halves).reshape(chances.shape)
+    return chances
+
+
+def onto_simplex(points: Floats) -> Floats:
+    """The nearest distribution to each row, in Euclidean distance.
+
+    >>> onto_simplex(np.array([[0.7, 0.4, -0.1]])).round(2).tolist()
+    [[0.65, 0.35, 0.0]]
+    """
+    excess = np.sort(points)[:, ::-1].cumsum(axis=1) - 1
+    nearest: Floats = np.maximum(points - (excess / np.arange(1, points.shape[1] + 1)).max(axis=1, keepdims=True), 0)
+    return nearest
+
+
+def post_select(readings: Readings, valid: Integers) -> Floats:
+    """The share of each valid outcome, (rows, outcomes)."""
+    return np.stack([np.vecdot(readings.patterns == pattern[:, None], readings.shares) for pattern in valid.T], axis=1)
+
+
+def _weights(read: Integers, valid: Integers, flips: Floats) -> Floats:
+    """The inverse confusion matrix's entry for each valid outcome and each pattern read, (rows, outcomes, k)."""
+    weights = np.ones((*valid.shape, read.shape[1]))
+    for bit, (up, down) in enumerate(flips.transpose(1, 2, 0)[..., None]):
+        one = ((read >> bit & 1) - up) / (1 - up - down)  # its mean is the chance that the bit was 1
+        weights *= np.where((valid >> bit & 1)[..., None], one[:, None], 1 - one[:, None])
+    return weights
+
+
+def correct(readings: Readings, valid: Integers, flips: Floats, actions: int) -> tuple[Floats, Floats]:
+    """Undo independent readout errors `flips` (rows, bits, 2).
+
+    Only the valid outcomes' rows of the inverse are formed, so the cost does not grow as 2^bits. Returns the outcomes
+    (rows, outcomes), NaN where the correction leaves no valid ones, and the policy's variance for one shot
+    (rows, actions) by the delta method.
+    """
+    outcomes, variance = np.empty(valid.shape), np.empty((len(valid), actions))
+    step = max(_NUMBERS // (valid.shape[1] * readings.patterns.shape[1]), 1)
+    for first in range(0, len(valid), step):
+        rows = slice(first, first + step)
+        weights, shares = _weights(readings.patterns[rows], valid[rows], flips[rows]), readings.shares[rows, None]
+        means = np.vecdot(weights, shares)
+        total = means.sum(axis=1, keepdims=True)
+        total[total <= 0] = np.nan
+        outcomes[rows] = onto_simplex(means / total) * np.minimum(total, 1)
+        by_action = weights.reshape(len(weights), -1, actions, weights.shape[-1]).sum(axis=1)
+        policy = np.vecdot(by_action, shares) / total
+        influence = by_action - policy[..., None] * by_action.sum(axis=1, keepdims=True)
+        variance[rows] = np.vecdot(influence**2, shares) / total**2
+    return outcomes, variance
+
+
+class Tally:
+    """`shots` is None where a fake device gives probabilities. A lone shot that an agent acts on is not corrected."""
+
+    def __init__(self, request: Request, shots: int | None, *, corrected: bool) -> None:
+        self._request = request
+        self._shots = shots
+        self._corrected = corrected and not request.frugal
+        self._predicted, self._raw, self._outcomes = np.zeros((3, *request.exact.shape))
+        self._variance = np.zeros((len(request.exact), request.flat.actions))
+        self._choice = np.full(len(request.exact), -1)
+
+    def add(self, block: Block, readings: Readings) -> None:
+        """Post-select and correct what a block read."""
+        valid = np.array(block.patterns)
+        raw = outcomes = post_select(readings, valid)
+        if self._corrected:
+            flips = np.array(block.flips)[np.arange(len(valid)) % len(block.qubits)]
+            fixed, variance = correct(readings, valid, flips, self._request.flat.actions)
+            usable = ~np.isnan(fixed[:, :1]) & raw.any(axis=1, keepdims=True)
+            outcomes, self._variance[block.rows] = np.where(usable, fixed, raw), np.where(usable, variance, 0)
+        self._predicted[block.rows], self._raw[block.rows], self._outcomes[block.rows] = block.predicted, raw, outcomes
+
+    def add_shots(self, job: JobPlan, arrays: Sequence[Shots]) -> None:
+        """Add the shots that a sampler returned for a job."""
+        for block, packed in zip(job.blocks, arrays, strict=True):
+            shots = untile(packed, block)
+            self.add(block, Readings.of_shots(shots, block.bits))
+            if self._request.deciding:
+                first = first_valid(shots, np.array(block.patterns))
+                self._choice[block.rows] = np.where(first < 0, -1, first % self._request.flat.actions)
+
+    def result(self, device: str, jobs: Sequence[JobPlan], billed: float | None = None) -> Result:
+        """The call's result, once every block is in. `billed` is the QPU seconds that IBM charged."""
+        problem, exact, shots = self._request.problem, self._request.exact, self._shots
+        counts = None if shots is None else np.rint(self._raw * shots).astype(np.int64)
+        error = np.minimum(np.sqrt(self._variance / (shots or np.inf)), 0.5)
+        result = Result(
+            shaped(problem, self._outcomes),
+            shots,
+            outcome_counts=None if counts is None else shaped(problem, counts),
+            uncorrected_outcomes=shaped(problem, self._raw),
+            choice=self._choice.reshape(problem.shape) if self._request.deciding else None,
+            corrected_error=error.reshape(*problem.shape, problem.actions),
+        )
+        simulated = self._outcomes if shots is None else None
+        check = CrossCheck.of(
+            exact,
+            self._predicted,
+            ideal=False,
+            simulated=simulated,
+            counts=counts,
+            shots=shots,
+            corrected=self._outcomes,
+        )
+        record = self._record(result, device, jobs, billed)
+        return dataclasses.replace(result, check=dataclasses.replace(check, device=record))
+
+    def _record(self, result: Result, device: str, jobs: Sequence[JobPlan], billed: float | None) -> DeviceRecord:
+        blocks, exact = [block for job in jobs for block in job.blocks], self._request.exact
+        errors = policy_distance(self._raw, exact)
+        columns: list[Floats] = [
+            condition(shaped(self._request.problem, exact).sum(axis=-2)),
+            result.uncorrected,
+            result.uncorrected_standard_error,
+            result.probabilities,
+            result.standard_error,
+        ]
+        samples = np.stack(columns, axis=-1).reshape(-1, len(columns))
+        return DeviceRecord(
+            name=device,
+            circuits=Counter(block.label for block in blocks for _ in block.rows),
+            jobs=len(jobs),
+            executions=sum(job.executions for job in jobs),
+            qpu_seconds=sum(job.seconds for job in jobs) if billed is None else billed,
+            billed=billed is not None,
+            shots=self._shots or 0,
+            fewest_shots=self._shots or 0,
+            tiles=max((len(block.qubits) for block in blocks), default=0),
+            gates=max((block.gates for block in blocks), default=0),
+            corrected=self._corrected,
+            expected_error=sum(block.expected_error * len(block.rows) for block in blocks) / max(len(exact), 1),
+            raw_error=float(np.nansum(errors) / max(int(np.isfinite(errors).sum()), 1)),
+            samples=thinned(samples[~np.isnan(samples).any(axis=1)]),
+        )

@@ -1,0 +1,98 @@
+"""The `amplearn` command. Only the command that was asked for is imported, so that help is instant."""
+
+import argparse
+import gc
+import importlib
+import sys
+from collections.abc import Sequence
+
+from amplearn.core.errors import AmplearnError, Stopped, look_up
+
+# Each command's module and summary. The module's `NAME_command` is a function, or a cyclopts.App with subcommands.
+COMMANDS = {
+    "demo": ("learning", "watch both agent families learn on Aer, cross-checked"),
+    "learn": ("learning", "train an ensemble of agents on a task"),
+    "sweep": ("learning", "train over a grid of settings and seeds"),
+    "replay": ("circuits", "run people's real sessions through Grover circuits"),
+    "check": ("circuits", "compare a backend with the exact reference"),
+    "reproduce": ("reproduce", "regenerate a source's figures and test its claims"),
+    "jobs": ("jobs", "list, collect or cancel hardware jobs"),
+    "data": ("data", "check, convert or download Iowa Gambling Task data"),
+    "fit": ("fitting", "fit choice models to each person"),
+    "regressors": ("posterior", "export trial-wise values from fits"),
+    "compare": ("fitting", "rank models by evidence and held-out score"),
+    "posterior": ("posterior", "per-person and hierarchical parameter estimates"),
+    "validate": ("validate", "simulation, recovery and noise checks of a comparison"),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="amplearn",
+        usage="amplearn COMMAND [OPTIONS]",
+        description="Quantum learning agents as circuits, checked against an exact reference\nand fitted to people.",
+        epilog=f"commands:\n{listing}\n\nRun `amplearn COMMAND --help` for a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    parser.add_argument("command", nargs="?", help=argparse.SUPPRESS)
+    return parser
+
+
+def _run(name: str, arguments: Sequence[str]) -> int:
+    module, _ = look_up("command", name, COMMANDS)
+    import cyclopts
+
+    command = getattr(importlib.import_module(f"amplearn.experiments.cli.{module}"), f"{name}_command")
+    app = command if isinstance(command, cyclopts.App) else cyclopts.App(default_command=command)
+    root = cyclopts.App(
+        name="amplearn",
+        version_flags=[],
+        suppress_keyboard_interrupt=False,
+        default_parameter=cyclopts.Parameter(negative_iterable=(), negative_none=()),
+    )
+    root.command(app, name=name)
+    try:
+        status = root([name, *arguments], exit_on_error=False, print_error=False, result_action="return_value")
+    except cyclopts.CycloptsError as error:
+        raise AmplearnError(f"{error} See `amplearn {' '.join(error.command_chain or [name])} --help`.") from None
+    return status or 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command. The status is 0 on success, 1 for a failed check and 2 for a mistake of the user's."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = _parser()
+    options = parser.parse_args(arguments[:1])
+    if options.version:
+        from importlib.metadata import version
+
+        print(version("amplearn"))
+        return 0
+    if options.command is None:
+        parser.print_help()
+        return 0
+    try:
+        return _run(options.command, arguments[1:])
+    except Stopped as stop:
+        print(stop)
+        return stop.status
+    except BrokenPipeError:  # as after `| head`
+        return 141
+    except (AmplearnError, OSError) as error:
+        print(f"amplearn: {error}", file=sys.stderr)
+        return error.status if isinstance(error, AmplearnError) else 2
+    except KeyboardInterrupt as interrupt:
+        advice = str(interrupt) or "The same command with the same --out goes on from what was stored."
+        print(f"\namplearn: interrupted. {advice}", file=sys.stderr)
+        return 130
+
+
+def script() -> int:
+    """`main` for a process of its own. Its libraries are millions of objects that live to the end: not collecting
+    them while they load, and at exit, saves half a second."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    return status

@@ -1,0 +1,220 @@
+"""The options that choose models and change their parameters' ranges."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cyclopts import Parameter
+
+from amplearn.agents.choice import Model, get_model, model_names
+from amplearn.core.errors import InputError, look_up
+from amplearn.core.folder import RunFolder, fingerprint, open_run
+from amplearn.core.report import Report
+from amplearn.core.spreadsheet import write_csv
+from amplearn.experiments.cli.data import DataOptions
+from amplearn.experiments.cli.options import AerByDefault, WorkerOptions
+from amplearn.experiments.reports.li2020 import report_li2020
+from amplearn.experiments.studies.li2020 import read_study, reproduce_li2020
+from amplearn.fitting import compare, fit
+from amplearn.fitting.comparison.scores import suitable_models
+from amplearn.fitting.inference.pairs import Resources
+from amplearn.fitting.reports.comparison import report_comparison
+from amplearn.fitting.reports.fits import report_fits
+from amplearn.fitting.trialwise import choices_by_block
+
+_EXAMPLES = {"--bound": "alpha=0:1", "--fix": "alpha=1"}
+
+
+def _parse(option: str, text: str) -> tuple[str, str, tuple[float, float]]:
+    """The model (empty for every model), the parameter and its bounds, from [MODEL.]NAME=VALUES."""
+    target, _, values = text.partition("=")
+    model, _, name = target.strip().rpartition(".")
+    try:
+        low, high = map(float, values.split(":") if option == "--bound" else (values, values))
+    except ValueError:
+        raise InputError(f'{option} takes a setting such as {_EXAMPLES[option]}, but got "{text}".') from None
+    return model, name.replace("-", "_"), (low, high)
+
+
+@Parameter(name="*", group="Models")
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """Each option may be repeated.
+
+    Parameters
+    ----------
+    model
+        qsl, qspp, orl, vse, baseline, one of {evl,pvl,vpp}-{delta,decay}-{tic,tdc}, all, or FILE.py:VARIABLE for
+        your own. Repeat it for several.
+    bound
+        Another range, such as alpha=0:1, for every model with that parameter, or qsl.alpha=0:0.5 for one.
+    fix
+        A value to hold a parameter at, such as alpha=1 or qsl.alpha=1.
+    gpu
+        Run on an NVIDIA GPU. It needs the gpu extra.
+    """
+
+    model: list[str] | None = None
+    bound: list[str] | None = None
+    fix: list[str] | None = None
+    gpu: bool = False
+
+    def build(self, default: Iterable[str] = ()) -> list[Model]:
+        """The chosen models, or those named in `default`, with the changes applied."""
+        chosen = [name.strip() for text in self.model or default for name in text.split(",")]
+        if not chosen:
+            raise InputError(f"Name a model with --model. Choose from: {', '.join(model_names())}.")
+        names = dict.fromkeys(each for name in chosen for each in (model_names() if name == "all" else [name]))
+        models = {model.name: model for model in map(get_model, names)}
+        changes = [_parse("--bound", text) for text in self.bound or []]
+        changes += [_parse("--fix", text) for text in self.fix or []]
+        # A setting for one model overrides one for all, wherever it stands.
+        for owner, name, bounds in sorted(changes, key=lambda change: bool(change[0])):
+            targets: Sequence[Model] = [look_up("chosen model", owner, models)] if owner else list(models.values())
+            look_up("parameter", name, {each: None for model in targets for each in model.names})
+            models |= {model.name: model.with_bounds(**{name: bounds}) for model in targets if name in model.names}
+        return list(models.values())
+
+
+@Parameter(name="*", group="The run")
+@dataclass(frozen=True, kw_only=True)
+class FittingOptions:
+    """The same command with the same folder resumes.
+
+    Parameters
+    ----------
+    effort
+        Multiplies the work for each person and model.
+    seed
+        By default one is drawn and stored.
+    out
+        The folder for the tables and report.html. By default a new one under runs/.
+    """
+
+    effort: float = 1.0
+    seed: int | None = None
+    out: Path | None = None
+    where: WorkerOptions = field(default_factory=WorkerOptions)
+
+    def settings(self, models: Sequence[Model], gpu: bool) -> dict[str, object]:
+        """What decides the results, as a run records it."""
+        return {"models": list(map(repr, models)), "effort": self.effort, "gpu": gpu}
+
+    def resources(self, run: RunFolder, gpu: bool) -> Resources:
+        """The keywords of a public function, with its journal in the run's folder."""
+        return Resources(effort=self.effort, journal=run.path / "journal.sqlite", gpu=gpu, **self.where.keywords())
+
+    @contextmanager
+    def open(
+        self, command: str, models: Sequence[Model], gpu: bool, **more: object
+    ) -> Iterator[tuple[RunFolder, Resources]]:
+        """The run, whose settings also hold `more`, and its `resources`."""
+        with open_run(self.out, command, more | self.settings(models, gpu), self.seed) as run:
+            yield run, self.resources(run, gpu)
+
+
+def only_model(options: ModelOptions) -> Model:
+    """The chosen model, for a command that takes one."""
+    model, *others = options.build()
+    if others:
+        raise InputError("This command takes one --model. Run it once for each.")
+    return model
+
+
+def fit_command(
+    data: list[Path],
+    /,
+    *,
+    models: ModelOptions = ModelOptions(),
+    options: FittingOptions = FittingOptions(),
+    reading: DataOptions = DataOptions(),
+) -> int:
+    """Fit choice models to each person by maximum likelihood. To rank the models, use `amplearn compare`.
+
+    Parameters
+    ----------
+    data
+        Files or folders of trials. `amplearn data check` shows how they are read.
+    """
+    chosen, trials = models.build(), reading.read(data)
+    with options.open("fit", chosen, models.gpu, data=fingerprint(trials)) as (run, resources):
+        fits = fit(trials, chosen, seed=run.seed, **resources)
+        write_csv(fits, run.path / "fits.csv")  # first, so that no fault in the report can cost the fits
+        report = Report(run, "Choice models fitted to each person")
+        status = report_fits(report, fits, choices_by_block(trials, fits), chosen, options.effort)
+        report.write()
+    return status
+
+
+def compare_command(
+    data: list[Path],
+    /,
+    *,
+    models: ModelOptions = ModelOptions(),
+    narrow: bool = True,
+    criteria: bool = True,
+    options: FittingOptions = FittingOptions(),
+    reading: DataOptions = DataOptions(),
+) -> int:
+    """Rank choice models, by default all of them, by evidence and by a held-out score. Bounds are also the priors.
+
+    Parameters
+    ----------
+    data
+        Files or folders of trials. A group column gives results for each group too.
+    narrow
+        Repeat the comparison under the narrow priors, to see whether a gap rests on the prior.
+    criteria
+        Also fit by maximum likelihood, for AICc and BIC.
+    """
+    trials = reading.read(data)
+    chosen = models.build(suitable_models(trials))
+    settings = {"data": fingerprint(trials), "narrow": narrow, "criteria": criteria}
+    with options.open("compare", chosen, models.gpu, **settings) as (run, resources):
+        comparison = compare(trials, chosen, seed=run.seed, narrow=narrow, criteria=criteria, **resources)
+        report = Report(run, "Which model explains the choices?")
+        status = report_comparison(report, comparison)
+        report.write()
+    return status
+
+
+def li2020_command(
+    *,
+    data: Path = Path("data"),
+    people: int | None = None,
+    replayed: int = 10,
+    models: ModelOptions = ModelOptions(),
+    options: FittingOptions = FittingOptions(),
+    circuits: AerByDefault = AerByDefault(),
+) -> int:
+    """Li et al.'s comparison of quantum and classical models on 605 people: by their method, then by evidence.
+
+    The whole study takes hours of CPU time. Try it with --people 3 --effort 0.1.
+
+    Parameters
+    ----------
+    data
+        The folder that `amplearn data fetch li2020` filled.
+    people
+        Take only so many of each group.
+    replayed
+        How many fitted people of each group to run through circuits.
+    """
+    chosen, (trials, _) = models.build(["all"]), read_study(data, people)
+    settings = {"data": fingerprint(trials), "replayed": replayed} | options.settings(chosen, models.gpu)
+    with circuits.open(options.out, "reproduce li2020", settings, options.seed) as (run, backend):
+        study = reproduce_li2020(
+            data,
+            chosen,
+            people=people,
+            replayed=replayed,
+            backend=backend,
+            shots=circuits.shots,
+            seed=run.seed,
+            **options.resources(run, models.gpu),
+        )
+        report = Report(run, "Quantum or classical? The comparison of Li et al. (2020)")
+        status = report_li2020(report, study)
+        report.write()
+    return status

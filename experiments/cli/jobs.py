@@ -1,0 +1,67 @@
+"""`amplearn jobs`."""
+
+from pathlib import Path
+
+import pandas as pd
+from cyclopts import App
+
+from amplearn.backends.ibm import cancel_jobs, collect_jobs, list_jobs
+from amplearn.backends.ibm.ledger import PENDING
+
+jobs_command = App(help="List, collect or cancel hardware jobs. None of these sends a job.")
+
+
+def _show(jobs: pd.DataFrame) -> None:
+    if jobs.empty:
+        print("There are no jobs under runs/ or from Python. Name the --out folder of a run to see its jobs.")
+    for ledger, own in jobs.groupby("ledger", sort=False):
+        first, waiting = own.iloc[0], own["state"].isin(PENDING).sum()
+        seed = "" if pd.isna(first["seed"]) else f", seed {first['seed']}"
+        print(f"{ledger}: {first['device']}{seed}, {own['qpu_seconds'].sum():,.1f} QPU seconds")
+        shown = own.drop(columns=["ledger", "seed", "device"] + ["reason"] * (not own["reason"].any()))
+        print(shown.fillna({"job": "-"}).to_string(index=False, float_format="{:.1f}".format))
+        if waiting:
+            print(f"{waiting} waiting when last seen. `amplearn jobs collect {ledger}` asks IBM.\n")
+        else:
+            print(
+                "None waiting. If the run has no results yet, repeat its command: finished jobs are not sent again.\n"
+            )
+
+
+@jobs_command.command(name="list")
+def _list(run: Path | None = None, /) -> None:
+    """Show jobs as last seen, without a connection.
+
+    Parameters
+    ----------
+    run
+        A run's folder or ledger file. By default all under runs/ and all from Python.
+    """
+    _show(list_jobs(run))
+
+
+@jobs_command.command
+def collect(run: Path | None = None, /) -> None:
+    """Store the shots of finished jobs and cancel duplicates, without waiting.
+
+    Parameters
+    ----------
+    run
+        A run's folder or ledger file. By default all under runs/ and all from Python.
+    """
+    _show(collect_jobs(run))
+
+
+@jobs_command.command
+def cancel(run: Path, /) -> None:
+    """Cancel a run's waiting jobs. The shots of finished ones are kept.
+
+    Parameters
+    ----------
+    run
+        The run's folder or ledger file.
+    """
+    _show(cancel_jobs(run))
+
+
+jobs_command.default(_list)

@@ -1,1 +1,0 @@
-"""One module for each command. Each is a thin shell over a public function."""

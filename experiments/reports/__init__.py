@@ -1,0 +1,1 @@
+"""The figures, tables and sentences that results of circuits and agents report."""

@@ -1,0 +1,106 @@
+"""One model and some sessions on one device: all that a search or a sampler asks of either."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amplearn.agents.choice.model import Model
+from amplearn.core.checks import Integers
+from amplearn.fitting.compiler.cpu import Processor
+from amplearn.fitting.compiler.kernels import branch
+from amplearn.fitting.compiler.moves import FROM_PRIOR, Move
+from amplearn.fitting.compiler.program import Program, Session, pack
+
+# An array on the engine's device: NumPy's, or CuPy's.
+Array: TypeAlias = Any
+
+
+@dataclass
+class Chains:
+    """Populations of n Metropolis chains, n being a multiple of `moves.GROUP`."""
+
+    sessions: Integers  # (populations,), whose likelihood each one climbs
+    keys: NDArray[np.uint64]  # (populations,), replaced by every walk
+    positions: Array  # (populations, n, k), in the unit cube
+    scores: Array  # (populations, n), their log-likelihoods
+
+
+def _prior_table(model: Model) -> list[list[float]]:
+    """For each parameter: the lower bound, the range, the powers of x and 1 - x in its prior, and their log peak."""
+    rows = []
+    for parameter in model.parameters:
+        powers = [shape - 1 for shape in parameter.shape]
+        peak = sum(power * math.log(power / sum(powers)) for power in powers if power)
+        rows.append([parameter.low, parameter.high - parameter.low, *powers, peak])
+    return rows
+
+
+class Engine:
+    """Compiled kernels with their data. `xp` is the array library of its device."""
+
+    def __init__(self, model: Model, program: Program, sessions: Sequence[Session], *, gpu: bool = False) -> None:
+        self.model, self.program = model, program
+        self._device: Any
+        if gpu:
+            from amplearn.fitting.compiler.gpu import Gpu
+
+            self._device = Gpu(program, len(model.parameters))
+        else:
+            self._device = Processor(program, len(model.parameters))
+        self.xp = self._device.xp
+        self._data = tuple(map(self.xp.asarray, pack(program, sessions)))
+        self.evaluations = np.zeros(len(sessions), dtype=np.int64)  # spent on each session so far
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        """`array` as a NumPy array."""
+        host: NDArray[Any] = self._device.to_host(array)
+        return host
+
+    def parameters(self, positions: Array) -> Array:
+        """Points of the unit cube (..., k) as parameters."""
+        lower, upper = self.xp.asarray(self.model.lower), self.xp.asarray(self.model.upper)
+        return self.xp.where(positions == 1, upper, (lower + (upper - lower) * positions).clip(lower, upper))
+
+    def score(self, parameters: Array) -> Array:
+        """Log-likelihoods (sessions, n) of parameters (sessions, n, k). One that is no number is minus infinity."""
+        parameters = self.xp.ascontiguousarray(self.xp.asarray(parameters), dtype=float)
+        scores = self.xp.empty(parameters.shape[:2])
+        self.evaluations += scores.shape[1]
+        if scores.size:
+            self._device.score(self._data, parameters, scores)
+        return scores
+
+    def start(self, sessions: Integers, keys: NDArray[np.uint64], n: int) -> Chains:
+        """Populations of `n` draws from the prior."""
+        shape = (len(sessions), n)
+        positions = self.xp.full((*shape, len(self.model.parameters)), 0.5)
+        chains = Chains(sessions, keys, positions, self.xp.full(shape, -np.inf))
+        self.walk(chains, FROM_PRIOR, 1, 1.0)
+        return chains
+
+    def walk(self, chains: Chains, plan: Sequence[Move], moves: int, power: Any, *, best: Chains | None = None) -> None:
+        """Make `moves` Metropolis steps, in place, towards prior x likelihood^power (one power, or one a population).
+
+        `best` is raised, chain by chain, to any better point that was tried.
+        """
+        xp, record = self.xp, best or chains
+        inside = xp.ascontiguousarray(chains.positions.transpose(0, 2, 1)).clip(1e-9, 1 - 1e-9)
+        state = (
+            xp.asarray(chains.sessions),
+            xp.asarray(branch(chains.keys, 0)),
+            xp.zeros(len(chains.keys)) + power,
+            chains.positions,
+            chains.scores,
+            record.positions,
+            record.scores,
+            xp.log(inside / (1 - inside)),
+        )
+        free = np.flatnonzero(self.model.free)
+        tables = np.array(_prior_table(self.model)), free, np.array(plan, dtype=float)
+        self._device.walk(self._data, state, (*map(xp.asarray, tables), moves, best is not None))
+        chains.keys = branch(chains.keys, 1)
+        np.add.at(self.evaluations, chains.sessions, moves * chains.scores.shape[1])

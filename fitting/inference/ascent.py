@@ -1,0 +1,146 @@
+"""Quasi-Newton ascent from many starts at once, for the smooth part of a search.
+
+Classical models have optima at the ends of long funnels, such as a rate of 1e-5 under a consistency of 5. So the
+ascent works in coordinates that are logarithmic near each bound and near zero, where a funnel is a straight valley.
+A barrier that fades keeps a parameter from settling against a bound too soon.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amplearn.fitting.compiler.engine import Array, Engine
+from amplearn.fitting.compiler.moves import whole_groups
+
+_NEAR_ZERO = 1e-4  # of its range: a signed parameter is on a linear scale below this size
+_DIFFERENCE = 1e-6
+_STRIDES = (0.05, 0.3, 1.0, 2.5)  # tried side by side, in place of a line search
+_LONGEST_STEP = 1.5
+_FAR = 30.0
+# The share of the starts that goes on, its steps for each free parameter, and the barrier's weight.
+_PHASES = ((1, 2.5, 0.1), (1 / 2, 2.5, 0.02), (1 / 4, 4, 3e-3), (1 / 12, 6, 1e-4))
+_FINALISTS, _LAST_STEPS, _LAST_BARRIER = 4, 5, 1e-7
+_ON_THE_FACE = 6  # one start in so many holds its exponents at zero
+
+
+class Coordinates:
+    """Unbounded coordinates for the free parameters."""
+
+    def __init__(self, engine: Engine) -> None:
+        model, self._xp = engine.model, engine.xp
+        self.free = np.flatnonzero(model.free)
+        low, high = model.lower[self.free], model.upper[self.free]
+        # So large a scale leaves the other parameters linear, since sinh(x) is x for small x.
+        scale = (high - low) * np.where((low < 0) & (high > 0), _NEAR_ZERO, 1e9)
+        ends = np.arcsinh(low / scale), np.arcsinh(high / scale)
+        self._scale, self._low, self._span = map(self._xp.asarray, (scale, ends[0], ends[1] - ends[0]))
+        self.scatter = self._xp.asarray(np.where((low < 0) & (high > 0), 1.2, 2.5))  # of the starts, in log-odds
+        self._bounds = self._xp.asarray(low), self._xp.asarray(high)
+
+    def values(self, x: Array) -> Array:
+        return (self._scale * self._xp.sinh(self._low + self._span / (1 + self._xp.exp(-x)))).clip(*self._bounds)
+
+    def of(self, values: Array) -> Array:
+        share = ((self._xp.arcsinh(values / self._scale) - self._low) / self._span).clip(1e-9, 1 - 1e-9)
+        return self._xp.log(share / (1 - share))
+
+
+@dataclass
+class Climbers:
+    """n points of each session, with what BFGS has learned at each."""
+
+    x: Array  # (sessions, n, free)
+    moving: Array  # (sessions, n, free), false for an exponent that is held at zero
+    inverse: Array  # (sessions, n, free, free), the inverse of minus the Hessian
+    scores: Array  # (sessions, n)
+
+    def best(self, xp: Array, n: int) -> "Climbers":
+        order = xp.arange(len(self.x))[:, None], xp.argsort(-self.scores, axis=1, kind="stable")[:, :n]
+        return Climbers(self.x[order], self.moving[order], self.inverse[order], self.scores[order])
+
+
+class Ascent:
+    """BFGS with forward differences, on all climbers of all sessions in step."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._xp, self.coordinates = engine, engine.xp, Coordinates(engine)
+        self._fixed, self._free = self._xp.asarray(engine.model.lower), self._xp.asarray(self.coordinates.free)
+        self._eye = self._xp.eye(len(self._free))
+        self.cost = len(self._free) + len(_STRIDES)  # likelihoods for one step of one climber
+
+    def start(self, x: Array, moving: Array) -> Climbers:
+        inverse = self._xp.tile(self._eye, (*x.shape[:2], 1, 1))
+        return Climbers(x, moving, inverse, self._score(self._values(x, moving)))
+
+    def parameters(self, climbers: Climbers) -> Array:
+        return self._complete(self._values(climbers.x, climbers.moving))
+
+    def _values(self, x: Array, moving: Array) -> Array:
+        return self.coordinates.values(x) * moving
+
+    def _complete(self, values: Array) -> Array:
+        if values.shape[-1] == len(self._fixed):
+            return values
+        parameters = self._xp.tile(self._fixed, (*values.shape[:-1], 1))
+        parameters[..., self._free] = values
+        return parameters
+
+    def _score(self, values: Array) -> Array:
+        parameters = self._complete(values).reshape(len(values), -1, len(self._fixed))
+        return self._xp.maximum(self._engine.score(parameters), -1e100).reshape(values.shape[:-1])
+
+    def _barrier(self, x: Array) -> Array:
+        return -self._xp.sqrt(4 + x * x).sum(axis=-1)
+
+    def _gradient(self, climbers: Climbers, barrier: float) -> Array:
+        x, moving = climbers.x, climbers.moving
+        here, beside = self._values(x, moving), self._values(x + _DIFFERENCE, moving)
+        scores = self._score(self._xp.where(self._eye > 0, beside[..., None, :], here[..., None, :]))
+        slope = ((scores - climbers.scores[..., None]) / _DIFFERENCE).clip(-1e12, 1e12)
+        return slope - barrier * x / self._xp.sqrt(4 + x * x)
+
+    def climb(self, climbers: Climbers, steps: int, barrier: float) -> None:
+        """Take `steps` steps in place, up the log-likelihood plus `barrier` times a pull away from the bounds."""
+        xp, c = self._xp, climbers
+        strides, gradient = xp.asarray(_STRIDES)[:, None], self._gradient(climbers, barrier)
+        for _ in range(steps):
+            direction = (c.inverse * gradient[..., None, :]).sum(axis=-1)
+            direction /= xp.maximum(abs(direction).max(axis=-1, keepdims=True) / _LONGEST_STEP, 1)
+            tried = (c.x[..., None, :] + strides * direction[..., None, :]).clip(-_FAR, _FAR)
+            scores = self._score(self._values(tried, c.moving[..., None, :]))
+            rise = scores - c.scores[..., None] + barrier * (self._barrier(tried) - self._barrier(c.x)[..., None])
+            best, rose = rise.argmax(axis=-1)[..., None], rise.max(axis=-1) > 0
+            step = (xp.take_along_axis(tried, best[..., None], axis=-2)[..., 0, :] - c.x) * rose[..., None]
+            c.x, c.scores = c.x + step, xp.where(rose, xp.take_along_axis(scores, best, axis=-1)[..., 0], c.scores)
+
+            previous, gradient = gradient, self._gradient(climbers, barrier)
+            change = previous - gradient
+            curvature = (step * change).sum(axis=-1, keepdims=True)
+            rho = (curvature > 1e-14) / xp.maximum(curvature, 1e-14)
+            mapped = (c.inverse * change[..., None, :]).sum(axis=-1)
+            half = rho * (step * (1 + rho * (change * mapped).sum(axis=-1, keepdims=True)) / 2 - mapped)
+            update = half[..., :, None] * step[..., None, :]
+            # Where no stride rose, start afresh with a step shorter than the shortest one tried.
+            size = 0.02 * abs(direction).max(axis=-1) / (abs(gradient).max(axis=-1) + 1e-12)
+            fresh = size[..., None, None] * self._eye
+            c.inverse = xp.where(rose[..., None, None], c.inverse + update + update.swapaxes(-1, -2), fresh)
+
+
+def ascend(engine: Engine, keys: NDArray[np.uint64], evaluations: float, hints: Array) -> Array:
+    """Local optima (sessions, n, k): the best from random starts, and those near the parameters in `hints`."""
+    xp, ascent = engine.xp, Ascent(engine)
+    free = ascent.coordinates.free
+    can_rest = xp.asarray([j in engine.program.exponents and engine.model.lower[j] == 0 for j in free])
+    n = whole_groups(evaluations / (ascent.cost * len(free) * sum(share * steps for share, steps, _ in _PHASES)))
+    draws = engine.start(np.arange(len(keys)), keys, n).positions[..., xp.asarray(free)].clip(1e-4, 1 - 1e-4)
+    resting = xp.broadcast_to(can_rest & (xp.arange(n) % _ON_THE_FACE == 0)[:, None], draws.shape)
+    climbers = ascent.start(ascent.coordinates.scatter * xp.log(draws / (1 - draws)), ~resting)
+    for share, steps, barrier in _PHASES:
+        climbers = climbers.best(xp, max(_FINALISTS, round(share * n)))
+        ascent.climb(climbers, round(steps * len(free)), barrier)
+
+    values = xp.concatenate([ascent.parameters(climbers.best(xp, _FINALISTS)), hints], axis=1)[..., xp.asarray(free)]
+    climbers = ascent.start(ascent.coordinates.of(values), ~(can_rest & (values == 0)))
+    ascent.climb(climbers, _LAST_STEPS * len(free), _LAST_BARRIER)
+    return ascent.parameters(climbers)

@@ -1,0 +1,211 @@
+"""Figures, tables and sentences for a model comparison."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from amplearn.core.figures import COLOURS, literal, panels
+from amplearn.core.report import Report
+from amplearn.fitting.comparison.groups import CERTAIN, UNRESOLVED
+from amplearn.fitting.comparison.scores import Comparison
+from amplearn.fitting.reading.notes import counted
+from amplearn.fitting.reading.sessions import EVERYONE
+from amplearn.fitting.reports.people import label_rows, nats_axis, report_failures
+
+TITLES = {
+    "log_evidence": "evidence",
+    "held_out": "held-out score",
+    "narrow_log_evidence": "evidence under the narrow priors",
+    "narrow_held_out": "held-out score under the narrow priors",
+    "log_likelihood": "maximum likelihood",
+    "aicc": "AICc",
+    "bic": "BIC",
+}
+_GROUPS_SHOWN = 6
+
+
+def rows_of(table: pd.DataFrame, group: str, score: str) -> pd.DataFrame:
+    """The rows of a ranking, or of a table of gaps, for one group and score."""
+    return table[(table["group"] == group) & (table["score"] == score)]
+
+
+def _draw_sampled(axes: Axes, comparison: Comparison, group: str, score: str, order: list[str]) -> None:
+    means = rows_of(comparison.ranking, group, score).set_index("model")["mean"]
+    gaps = rows_of(comparison.gaps, group, score)
+    gaps = gaps[gaps["model"] == means.idxmax()].set_index("against").reindex(order)
+    rows = np.arange(len(order))
+    behind = means.reindex(order) - means.max()
+    axes.errorbar(behind, rows, xerr=(gaps["upper"] - gaps["gap"]).fillna(0), fmt="o", label="stated priors")
+    narrow = rows_of(comparison.ranking, group, f"narrow_{score}").set_index("model")["mean"]
+    if not narrow.empty:
+        axes.plot(narrow.reindex(order) - means.max(), rows, "D", fillstyle="none", label="narrow priors")
+    axes.set_title(f"By {TITLES[score]}")
+
+
+def _draw_criteria(axes: Axes, ranking: pd.DataFrame, group: str, order: list[str]) -> None:
+    for score, marker, colour in (("aicc", "s", COLOURS[2]), ("bic", "^", COLOURS[3])):
+        behind = rows_of(ranking, group, score).set_index("model")["behind"].reindex(order)
+        axes.plot(-behind, range(len(order)), marker, color=colour, label=f"{TITLES[score]} / \N{MINUS SIGN}2")
+    axes.set_title("By the best fit")
+
+
+def ranking_figure(comparison: Comparison, group: str = EVERYONE, criteria: pd.DataFrame | None = None) -> Figure:
+    """Each model's distance from the leader. `criteria` is a ranking by AICc and BIC, if not the comparison's own."""
+    criteria = comparison.ranking if criteria is None else criteria
+    order = rows_of(comparison.ranking, group, "log_evidence")["model"].tolist()
+    fitted = int(not rows_of(criteria, group, "bic").empty)
+    figure, axes = panels(1, 2 + fitted, size=(3.4, 1.6 + 0.22 * len(order)), sharey=True, sharex=True)
+    for panel, score in zip(axes, ("log_evidence", "held_out"), strict=False):
+        _draw_sampled(panel, comparison, group, score, order)
+    if fitted:
+        _draw_criteria(axes[2], criteria, group, order)
+    for panel in axes:
+        label_rows(panel, order)
+        nats_axis(panel, "nats a person from the leader")
+    entries = {label: mark for panel in axes for mark, label in zip(*panel.get_legend_handles_labels(), strict=True)}
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def frequency_figure(ranking: pd.DataFrame, groups: list[str]) -> Figure:
+    """The share of each group that each model describes, by random-effects selection."""
+    order = rows_of(ranking, EVERYONE, "log_evidence")["model"].tolist()
+    figure, axes = panels(1, 2, size=(4.4, 1.6 + 0.1 * (1 + len(groups)) * len(order)), sharey=True, sharex=True)
+    height = 0.8 / len(groups)
+    for panel, score in zip(axes, ("log_evidence", "held_out"), strict=True):
+        bars = []
+        for place, group in enumerate(groups):
+            shares = rows_of(ranking, group, score).set_index("model")["frequency"].reindex(order)
+            bars.append(panel.barh(np.arange(len(order)) - 0.4 + (place + 0.5) * height, shares, height))
+        label_rows(panel, order)
+        panel.set(title=f"By {TITLES[score]}", xlabel="expected share of the people")
+    if len(groups) > 1:
+        figure.legend(bars, map(literal, groups), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def gap_sentence(gap: Any) -> str:
+    """A row of the table of gaps, in words. Only a resolved gap is called a lead."""
+    sway = "" if pd.isna(gap.sway) else f", sway {gap.sway:.2f}"
+    size = f"{gap.gap:.2f} nats a person (95% interval {gap.lower:.2f} to {gap.upper:.2f}, bias {gap.bias:.2f}{sway})"
+    if gap.verdict.startswith(UNRESOLVED):
+        return f"{gap.model} minus {gap.against} is {size}; {gap.verdict}."
+    return f"{gap.model} leads {gap.against} by {size}; {gap.verdict}."
+
+
+def _state_leader(report: Report, comparison: Comparison, group: str, score: str) -> None:
+    ranking, gaps = rows_of(comparison.ranking, group, score), rows_of(comparison.gaps, group, score)
+    if ranking.empty:
+        return
+    best = ranking.iloc[0]
+    who = f"{'Everyone' if group == EVERYONE else group} (n = {best['people']}), by {TITLES[score]}"
+    if gaps.empty:
+        report.finding(f"{who}: {best['model']} scores {best['mean']:.2f} nats a person.")
+    elif tied := ranking.loc[ranking["verdict"] == UNRESOLVED, "model"].tolist():
+        closest = gaps[gaps["verdict"].str.startswith(UNRESOLVED)].iloc[0]
+        report.finding(f"{who}: no winner among {', '.join(tied)}. {gap_sentence(closest)}")
+    else:
+        report.finding(f"{who}: {gap_sentence(gaps.iloc[0])}", "good")
+
+
+def _frequency_table(ranking: pd.DataFrame) -> pd.DataFrame:
+    """For each group and sampled score, the model with the highest frequency and how firmly it has it."""
+    columns = ["group", "score", "model", "frequency", "protected_exceedance", "worst_exceedance", "frequency_verdict"]
+    return ranking.loc[ranking["worst_exceedance"].notna(), columns]
+
+
+def overview(ranking: pd.DataFrame) -> pd.DataFrame:
+    """A row for each group and model: the verdict by evidence, and each score's mean."""
+    table = ranking[ranking["score"] == "log_evidence"].set_index(["group", "model"])
+    means = ranking.pivot(index=["group", "model"], columns="score", values="mean").filter(list(TITLES))
+    table = table[["verdict"]].join(means)
+    return table.reset_index().rename(columns=lambda name: name.replace("_", " "))
+
+
+def report_tables(report: Report, comparison: Comparison, prefix: str = "") -> None:
+    """Write a comparison's full tables."""
+    report.table(f"{prefix}evidence", comparison.evidence, "Every person's scores under every model.", rows=0)
+    report.table(f"{prefix}ranking", comparison.ranking, "Ranks and frequencies by every score.", rows=0)
+    report.table(f"{prefix}gaps", comparison.gaps, "The gap between every two models.", rows=0)
+
+
+def report_frequencies(report: Report, ranking: pd.DataFrame, groups: list[str]) -> None:
+    """Random-effects selection, and whether it names a most frequent model."""
+    report.figure("frequencies", frequency_figure(ranking, groups), "Random-effects selection under the stated priors.")
+    report.table(
+        None,
+        _frequency_table(ranking[ranking["group"].isin(groups)]),
+        "The protected exceedance is the chance that a model is the most frequent, given the priors. The worst one "
+        f"also allows for the estimator's bias and the narrow priors, and must reach {CERTAIN} to name a model.",
+    )
+
+
+def _report_results(report: Report, comparison: Comparison) -> None:
+    ranking = comparison.ranking
+    groups = ranking["group"].unique().tolist()[:_GROUPS_SHOWN]
+    order = rows_of(ranking, EVERYONE, "log_evidence")
+    listed = ", ".join(f"{model} {mean:.1f}" for model, mean in zip(order["model"], order["mean"], strict=True))
+    report.finding(f"Mean log evidence in nats, highest first: {listed}.")
+    for group in groups:
+        for score in "log_evidence", "held_out":
+            _state_leader(report, comparison, group, score)
+    if unshown := ranking["group"].nunique() - len(groups):
+        report.finding(f"The results of {counted(unshown, 'more group')} are in ranking.csv and gaps.csv.")
+    leaders = ranking[ranking["group"] == EVERYONE].drop_duplicates("score").iloc[2:]
+    if len(leaders) and len(comparison.models) > 1:
+        firsts = (
+            f"{model} by {TITLES[score]}" for model, score in zip(leaders["model"], leaders["score"], strict=True)
+        )
+        report.finding(f"Highest mean, which is not a win: {', '.join(firsts)}.")
+    if not comparison.gaps.empty:
+        report.finding(
+            "Sampling error is mostly the scatter between people, which more people reduce. Bias falls with a larger "
+            "--effort. Sway is how much of a gap can go under the narrow priors."
+        )
+    report.figure(
+        "ranking",
+        ranking_figure(comparison),
+        "Each model's mean score less the leader's, with the 95% interval of the paired difference. "
+        "The axis is logarithmic beyond 2 nats.",
+    )
+    report.table(
+        None, overview(ranking), "The verdict by evidence, and means. Lower is better for AICc and BIC.", rows=120
+    )
+    report.text(
+        "Evidence is the likelihood averaged over the prior, so a model pays for its flexibility. The held-out score "
+        "is how well the second half of a session is predicted after the first. AICc and BIC only count parameters, "
+        "and favour the quantum models even on noise: see amplearn validate noise."
+    )
+    report.section("Which gaps are resolved")
+    report.text(
+        "A gap is resolved when it exceeds the sum of its 95% sampling error, the allowance for the estimator's bias, "
+        "and the sway: the most that it loses when either model or both take the narrow prior."
+    )
+    gaps = comparison.gaps
+    from_leader = gaps[gaps["model"] == gaps.groupby(["group", "score"])["model"].transform("first")]
+    report.table(None, from_leader[from_leader["group"] == EVERYONE], "The leaders against the rest.", rows=40)
+    report.section("If people differ in their model")
+    report_frequencies(report, ranking, groups)
+
+
+def report_comparison(report: Report, comparison: Comparison) -> int:
+    """The whole page of `amplearn compare`, and its exit status."""
+    if not rows_of(comparison.ranking, EVERYONE, "log_evidence").empty:
+        _report_results(report, comparison)
+    report.section("Priors")
+    report.table(
+        "priors",
+        comparison.priors,
+        "Each prior is a Beta distribution between its bounds, flat when both shapes are 1.",
+        rows=200,
+    )
+    report.section("Tables")
+    report_tables(report, comparison)
+    if comparison.fits is not None:
+        report.table(
+            "fits", comparison.fits, "The best fits behind AICc and BIC, for other commands' --params.", rows=0
+        )
+    return report_failures(report, comparison.failures, "They are left out of the group results that need them.")

@@ -1,0 +1,142 @@
+"""Figures, tables and sentences for maximum-likelihood fits."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from amplearn.agents.choice import Model
+from amplearn.core.figures import literal, panels
+from amplearn.core.report import Report
+from amplearn.fitting.reading.notes import counted, quoted
+from amplearn.fitting.reports.people import MODELS_SHOWN
+
+_GROUPS_SHOWN = 8
+
+
+def blocks_figure(blocks: pd.DataFrame, models: Sequence[str]) -> Figure:
+    """A row of four decks for everyone, or for each group."""
+    groups = blocks["group"].fillna("") if "group" in blocks else pd.Series("", blocks.index)
+    parts = list(blocks.groupby(groups, sort=False))
+    figure, axes = panels(len(parts), 4, size=(2.3, 2.6 if len(parts) == 1 else 1.9), sharex=True, sharey=True)
+    for row, (group, part) in zip(axes.reshape(-1, 4), parts, strict=True):
+        for panel, (deck, cells) in zip(row, part.groupby("deck"), strict=True):
+            cells = cells.assign(trial=(cells["first_trial"] + cells["last_trial"]) / 2).sort_values("trial")
+            for model in models:
+                own = cells[cells["model"] == model]
+                panel.plot(own["trial"], own["predicted"], ".-", label=literal(model))
+            seen = cells.loc[cells.groupby("first_trial")["subjects"].idxmax()]
+            reach = 2 * seen["standard_error"].fillna(0)
+            panel.errorbar(seen["trial"], seen["observed"], reach, fmt="ko", markersize=4, label="observed")
+            panel.locator_params(nbins=4)
+            if panel.get_subplotspec().is_first_row():
+                panel.set_title(f"deck {deck}")
+            if panel.get_subplotspec().is_last_row():
+                panel.set_xlabel("trial")
+        row[0].set_ylabel(literal(str(group)[:22]) or "share of choices")
+    axes[0].set_ylim(-0.03, min(1.05, axes[0].get_ylim()[1]))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _summary(fits: pd.DataFrame) -> pd.DataFrame:
+    rows = fits.assign(above_chance=fits["log_likelihood"] + fits["trials"] * math.log(4))
+    models = rows.groupby("model", sort=False)
+    means = models[["log_likelihood", "above_chance", "aicc", "bic"]].mean()
+    counts = models.agg(subjects=("subject", "size"), free_parameters=("free_parameters", "first"))
+    return counts.join(means).reset_index()
+
+
+def _flags(fits: pd.DataFrame) -> pd.DataFrame:
+    rows = fits.assign(on_bound=fits["on_bound"] != "", zero_exponent=fits["zero_exponent"].astype(bool))
+    table = rows.groupby("model", sort=False).agg(
+        evaluations=("evaluations", "mean"),
+        largest_sensitivity=("sensitivity", "max"),
+        on_bound=("on_bound", "sum"),
+        zero_exponent=("zero_exponent", "sum"),
+    )
+    return table.assign(evaluations=table["evaluations"].round().astype(int)).reset_index()
+
+
+def _parameters(fits: pd.DataFrame, models: Sequence[Model]) -> pd.DataFrame:
+    rows = []
+    for model in models:
+        own = fits[fits["model"] == model.name]
+        bound = own["on_bound"].str.split().explode().value_counts()
+        for each in model.parameters:
+            quartiles = own[each.name].quantile([0.25, 0.5, 0.75])
+            rows.append([model.name, each.name, each.low, each.high, *quartiles, bound.get(each.name, 0)])
+    columns = ["model", "parameter", "low", "high", "lower_quartile", "median", "upper_quartile", "on_bound"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _report_blocks(report: Report, blocks: pd.DataFrame, models: list[str]) -> None:
+    report.section("Observed against predicted choices")
+    shown = models[:MODELS_SHOWN]
+    which = f"the {len(shown)} models of least BIC" if len(models) > len(shown) else "each model"
+    grouped = blocks["group"].notna() if "group" in blocks else pd.Series(False, blocks.index)
+    caption = (
+        f"The share of choices by block, with two standard errors between subjects, and the mean probability under "
+        f"{which}. Each prediction knows the subject's earlier choices. "
+        "`amplearn validate simulate` is the harder test."
+    )
+    report.figure("blocks", blocks_figure(blocks[~grouped], shown), caption)
+    if grouped.any() and 1 < blocks["group"].nunique() <= _GROUPS_SHOWN:
+        report.figure("blocks-by-group", blocks_figure(blocks[grouped], shown), "The same for each group.")
+    report.table("blocks", blocks, "The numbers, for every model and group.", rows=0)
+
+
+def _report_flags(report: Report, fits: pd.DataFrame, effort: float) -> None:
+    report.section("How far to trust the fits")
+    flags = _flags(fits)
+    if bound := int(flags["on_bound"].sum()):
+        report.finding(f"A parameter lies on a bound in {bound:,} of {counted(len(fits), 'fit')} (column on_bound).")
+    if jumps := int(flags["zero_exponent"].sum()):
+        report.finding(
+            f"An exponent of exactly 0 carries {counted(jumps, 'fit')} (column zero_exponent). There an outcome of 0 "
+            "counts as a unit gain, and the likelihood jumps. Do not interpret those parameters.",
+            "bad",
+        )
+    report.text(
+        f"The search ran at {effort:g} times the default effort. The quantum likelihoods have many narrow peaks, and "
+        "their maximum keeps rising with --effort, so state the effort and the seed with any result. Sensitivity is "
+        "how far the log-likelihood moves when the parameters change by one part in 10^12: the search passes over "
+        "peaks that rounding decides."
+    )
+    report.table(None, flags, "Mean likelihood evaluations for each subject, and the number of fits with each flag.")
+
+
+def report_fits(
+    report: Report, fits: pd.DataFrame, blocks: pd.DataFrame, models: Sequence[Model], effort: float
+) -> int:
+    """The page of `amplearn fit`. The status is 1 if a fit failed."""
+    failed, done = fits[fits["error"] != ""], fits[fits["error"] == ""]
+    if len(failed):
+        first = failed.iloc[0]
+        report.finding(
+            f"{len(failed):,} of {counted(len(fits), 'fit')} failed, and the same command tries them again. "
+            f"The first, {first['model']} for subject {quoted(first['subject'])}: {first['error']}",
+            "bad",
+        )
+    if len(done):
+        summary = _summary(done)
+        for row in summary.to_dict("records"):
+            report.finding(
+                f"{row['model']}: mean log-likelihood {row['log_likelihood']:.2f} over "
+                f"{counted(row['subjects'], 'subject')}, {row['above_chance']:.2f} above chance; BIC {row['bic']:.1f}."
+            )
+        report.finding(
+            "AICc and BIC favour the quantum models even on noise, since they count parameters and not flexibility. "
+            "Rank models with `amplearn compare`."
+        )
+        report.table("summary", summary, "Means over subjects. Chance is a quarter for each deck.", rows=len(summary))
+        _report_blocks(report, blocks, summary.sort_values("bic")["model"].tolist())
+        _report_flags(report, done, effort)
+        report.section("Parameters")
+        parameters = _parameters(done, models)
+        caption = "Each parameter's bounds, its spread over subjects, and the number of fits with it on a bound."
+        report.table("parameters", parameters, caption, rows=len(parameters))
+    report.section("Fits")
+    report.table("fits", fits, "Parameters are in canonical form, and the file has every digit.")
+    return int(len(failed) > 0)
