@@ -11,8 +11,7 @@ from cyclopts import App, Parameter
 from amplearn.core.checks import count
 from amplearn.core.errors import InputError, look_up
 from amplearn.core.spreadsheet import write_csv
-from amplearn.fitting.reading.notes import counted, quoted
-from amplearn.fitting.reading.options import ReadOptions
+from amplearn.fitting.reading.notes import ReadOptions, counted, quoted
 from amplearn.fitting.reading.trials import Source, inspect_trials, read_trials
 
 data_command = App(help="Check, convert or download Iowa Gambling Task data.")
@@ -119,10 +118,10 @@ def fetch(names: list[str] | None = None, /, *, out: Path = Path("data"), host: 
     host
         A mirror of raw.githubusercontent.com to download from.
     """
-    from amplearn.fitting.reading import public
+    from amplearn.fitting.reading import published
 
-    chosen = {name: look_up("data set", name, public.DATA_SETS) for name in names or public.DATA_SETS}
+    chosen = {name: look_up("data set", name, published.DATA_SETS) for name in names or published.DATA_SETS}
     for name, data in chosen.items():
-        paths = public.fetch(name, out, host=host or public.HOST)
+        paths = published.fetch(name, out, host=host or published.HOST)
         print(f"{name}, checked:", *paths, sep="\n  ")
         print(f"Cite {data.citation}\n")

@@ -9,9 +9,8 @@ import pandas as pd
 
 from amplearn.core.errors import InputError
 from amplearn.core.spreadsheet import restore_text
-from amplearn.fitting.reading.cells import Column, Table, as_number, as_text, is_missing, read_table
-from amplearn.fitting.reading.files import open_grids
-from amplearn.fitting.reading.headers import candidates, plain
+from amplearn.fitting.reading.cells import Column, Table, as_number, as_text, is_missing, open_grids, read_table
+from amplearn.fitting.reading.long import candidates, plain
 from amplearn.fitting.reading.notes import quoted
 
 _LABELS = "subject", "model", "group", "on_bound", "error"

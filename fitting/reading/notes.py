@@ -1,7 +1,12 @@
 """The account of how data were read. Thousands of like files give it no more lines than one does."""
 
 import json
+import numbers
 from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from amplearn.core.errors import InputError
 
 
 def quoted(value: object) -> str:
@@ -50,3 +55,67 @@ class Notes:
     def describe(self, sentence: str) -> None:
         """Record a fact about the layout."""
         self.layout[sentence] = None
+
+
+FILE, FOLDER, NONE = "FILE", "FOLDER", "NONE"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """A column is given by name or by number, from 1. NONE stops the reader from guessing one.
+
+    Parameters
+    ----------
+    subject_column
+        The column of ids. FILE or FOLDER takes them from each file's or its folder's name.
+    trial_column
+        The column of trial numbers. Without one, rows count in order.
+    deck_column
+        The column of chosen decks.
+    gain_column
+        The column of gains.
+    loss_column
+        The column of losses, of either sign.
+    net_column
+        The column of each trial's gain minus its loss.
+    group_column
+        The column of groups, or FILE or FOLDER.
+    first_deck
+        The number that stands for deck A.
+    scale
+        What deck A pays in the file's units. Payoffs are multiplied by 100 / scale.
+    repeats
+        When an id has several runs of trials: split them into sessions of their own, or join them into one.
+    decimal
+        The decimal mark, for a number such as 1,250.
+    sheet
+        A workbook's sheet, or ALL.
+    encoding
+        A text file's encoding, if it is neither Unicode nor Western European.
+    """
+
+    subject_column: str | None = None
+    trial_column: str | None = None
+    deck_column: str | None = None
+    gain_column: str | None = None
+    loss_column: str | None = None
+    net_column: str | None = None
+    group_column: str | None = None
+    first_deck: Literal[0, 1] | None = None
+    scale: float | None = None
+    repeats: Literal["split", "join"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, allowed in ("first_deck", (0, 1)), ("repeats", ("split", "join")), ("decimal", ("point", "comma")):
+            if getattr(self, name) not in (None, *allowed):
+                raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {getattr(self, name)!r}.")
+        if self.scale is not None and not (isinstance(self.scale, numbers.Real) and 1e-9 <= self.scale <= 1e9):
+            raise InputError(f"scale must be a positive number from 1e-9 to 1e9, not {self.scale!r}.")
+
+    def columns(self) -> dict[str, str]:
+        """The columns that were named, by role."""
+        named = {name: value for name, value in vars(self).items() if name.endswith("_column") and value is not None}
+        return {name.removesuffix("_column"): str(value) for name, value in named.items()}

@@ -1,4 +1,4 @@
-"""Whose trials are whose, and in which order."""
+"""One file's trials, as they stand before the questions that only the whole data set can settle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +8,29 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from amplearn.core.checks import Booleans, Integers
+from amplearn.core.checks import Booleans, Floats, Integers
 from amplearn.core.errors import InputError
 from amplearn.fitting.reading.notes import Notes, Tally, quoted
-from amplearn.fitting.reading.part import Part
+
+
+@dataclass
+class Part:
+    """Arrays with an entry for each trial. Decks are as `as_deck` gives them, and losses keep their sign."""
+
+    name: str
+    row: Integers
+    deck: Integers
+    gain: Floats
+    loss: Floats
+    trial: Integers | None = None
+    subject: NDArray[Any] | None = None
+    group: NDArray[Any] | None = None
+    session: NDArray[Any] | None = None
+    # Where there are no trial numbers: a count that rises wherever another session may start.
+    stretch: Integers | None = None
+    net_only: bool = False
+    sheet: str | None = None
+
 
 MAX_SUBJECTS = 100_000
 MAX_TRIALS = 10_000

@@ -11,13 +11,21 @@ from numpy.typing import NDArray
 
 from amplearn.core.checks import Integers
 from amplearn.core.errors import InputError
-from amplearn.fitting.reading.cells import Column, Table, as_deck, as_text, is_missing, read_table
-from amplearn.fitting.reading.files import MAX_ROWS, check_size, open_grids
-from amplearn.fitting.reading.headers import listing, plain
-from amplearn.fitting.reading.notes import Notes
-from amplearn.fitting.reading.options import ReadOptions
-from amplearn.fitting.reading.outcomes import read_outcomes
-from amplearn.fitting.reading.part import Part
+from amplearn.fitting.reading.amounts import read_outcomes
+from amplearn.fitting.reading.cells import (
+    MAX_ROWS,
+    Column,
+    Table,
+    as_deck,
+    as_text,
+    check_size,
+    is_missing,
+    open_grids,
+    read_table,
+)
+from amplearn.fitting.reading.long import listing, plain
+from amplearn.fitting.reading.notes import Notes, ReadOptions
+from amplearn.fitting.reading.sessions import Part
 
 _MEMBER = re.compile(r"(choice|wi|lo|index)(_\d+)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?:choice|wins|losses)(\d+)")

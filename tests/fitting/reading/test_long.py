@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from amplearn.core.errors import InputError
 from amplearn.core.spreadsheet import write_csv
-from amplearn.fitting.reading import cells, files, inspect_trials, read_trials
+from amplearn.fitting.reading import cells, inspect_trials, read_trials
 from tests.fitting.reading.samples import LAYOUTS, SESSION, assert_session, people, saved
 
 TEXT = people("Zoë").to_csv(index=False, float_format="%g", lineterminator="\n")
@@ -187,7 +187,7 @@ def test_rows_are_read_the_same_across_chunks(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(read_trials(saved(tmp_path, people("a", "b"))), people("a", "b"))
 
 
-@pytest.mark.parametrize(("filler", "number"), [("\n", files.MAX_ROWS), (",", 2 * files.MAX_LINE_BYTES)])
+@pytest.mark.parametrize(("filler", "number"), [("\n", cells.MAX_ROWS), (",", 2 * cells.MAX_LINE_BYTES)])
 def test_too_many_rows_or_too_long_a_line(tmp_path, filler, number):
     with pytest.raises(InputError, match="over"):
         read_trials(saved(tmp_path, TEXT + filler * number))
@@ -195,6 +195,6 @@ def test_too_many_rows_or_too_long_a_line(tmp_path, filler, number):
 
 def test_a_file_past_the_limit_is_not_opened(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as sparse:
-        sparse.truncate(files.MAX_FILE_BYTES + 1)
+        sparse.truncate(cells.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="limit is 500 MB"):
         read_trials(tmp_path / "huge.csv")

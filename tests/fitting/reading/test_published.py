@@ -14,7 +14,7 @@ from scipy.io import savemat
 
 from amplearn.agents.choice import get_model
 from amplearn.core.errors import AmplearnError
-from amplearn.fitting.reading import public, published, read_fits, read_trials
+from amplearn.fitting.reading import published, read_fits, read_trials
 from tests.fitting.reading.samples import saved
 
 
@@ -36,7 +36,7 @@ def mirror(tmp_path, monkeypatch):
 @pytest.fixture
 def toy(mirror, monkeypatch):
     files = {"a.csv": ("far/a.csv", hashlib.sha256(b"whole").hexdigest())}
-    monkeypatch.setitem(public.DATA_SETS, "toy", public.DataSet("Someone (2000).", "owner/name/abc", files))
+    monkeypatch.setitem(published.DATA_SETS, "toy", published.DataSet("Someone (2000).", "owner/name/abc", files))
     return saved(mirror.root, b"whole", "owner/name/abc/far/a.csv")
 
 
@@ -52,10 +52,10 @@ def test_a_second_fetch_only_checks(amplearn, tmp_path, mirror, toy):
 def test_a_bad_download_is_not_kept(tmp_path, mirror, toy):
     toy.write_text("who")
     with pytest.raises(AmplearnError, match="does not match its checksum"):
-        public.fetch("toy", tmp_path, host=mirror.host)
+        published.fetch("toy", tmp_path, host=mirror.host)
     toy.unlink()
     with pytest.raises(AmplearnError, match="HTTP 404"):
-        public.fetch("toy", tmp_path, host=mirror.host)
+        published.fetch("toy", tmp_path, host=mirror.host)
     assert [path.name for path in (tmp_path / "toy").iterdir()] == ["CITATION.txt"]
 
 
@@ -63,12 +63,12 @@ def test_a_bad_download_is_not_kept(tmp_path, mirror, toy):
 def test_an_edited_file_is_not_overwritten(tmp_path, mirror):
     edited = saved(tmp_path, "my notes", "toy/a.csv")
     with pytest.raises(AmplearnError, match="left as it is"):
-        public.fetch("toy", tmp_path, host=mirror.host)
+        published.fetch("toy", tmp_path, host=mirror.host)
     assert edited.read_text() == "my notes"
 
 
 def serve(mirror, real_data, name):
-    data = public.DATA_SETS[name]
+    data = published.DATA_SETS[name]
     for place, (source, _) in data.files.items():
         saved(mirror.root / data.commit, (real_data / name / place).read_bytes(), source)
     return data
@@ -76,15 +76,17 @@ def serve(mirror, real_data, name):
 
 def test_the_checksums_are_those_of_the_real_files(real_data, tmp_path, mirror):
     serve(mirror, real_data, "steingroever2015")
-    paths = public.fetch("steingroever2015", tmp_path, host=mirror.host)
+    paths = published.fetch("steingroever2015", tmp_path, host=mirror.host)
     assert read_trials(paths[0])["subject"].nunique() == 15
-    for table, (_, checksum) in public.DATA_SETS["li2020"].fits.items():
+    for table, (_, checksum) in published.DATA_SETS["li2020"].fits.items():
         assert published.digest(read_fits(real_data / "li2020" / f"{table}_published_fits.csv")) == checksum
 
 
 def test_published_fits_become_a_table(real_data, tmp_path, mirror, monkeypatch):
     data = serve(mirror, real_data, "li2020")
-    monkeypatch.setitem(public.DATA_SETS, "li2020", dataclasses.replace(data, fits={"controls": data.fits["controls"]}))
+    monkeypatch.setitem(
+        published.DATA_SETS, "li2020", dataclasses.replace(data, fits={"controls": data.fits["controls"]})
+    )
     known = read_fits(real_data / "li2020/controls_published_fits.csv")
     folder = mirror.root / data.commit / "FitData"
     folder.mkdir()
@@ -93,7 +95,7 @@ def test_published_fits_become_a_table(real_data, tmp_path, mirror, monkeypatch)
         savemat(folder / f"{published.MODELS[model]}_con_result.mat", variables)
     assert {"QSPP_con_result.mat", "VPPDecayTIC_con_result.mat"} < {path.name for path in folder.iterdir()}
 
-    public.fetch("li2020", tmp_path, host=mirror.host)
+    published.fetch("li2020", tmp_path, host=mirror.host)
     path = tmp_path / "li2020/controls_published_fits.csv"
     fits = read_fits(path)
     assert fits.drop(columns="reproducible").equals(known[fits.columns].drop(columns="reproducible"))
@@ -104,5 +106,5 @@ def test_published_fits_become_a_table(real_data, tmp_path, mirror, monkeypatch)
     path.unlink()
     shutil.copy(folder / "EVLDecayTIC_con_result.mat", folder / "EVLDeltaTIC_con_result.mat")
     with pytest.raises(AmplearnError, match="do not match their checksum"):
-        public.fetch("li2020", tmp_path, host=mirror.host)
+        published.fetch("li2020", tmp_path, host=mirror.host)
     assert not path.exists()
