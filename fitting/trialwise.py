@@ -1,62 +1,132 @@
-"""`regressors`: what fitted models compute on each trial, as a table."""
+"""What fitted models compute on each trial: regressors, and predicted choices by block."""
 
 import math
-from os import PathLike
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from amplearn.agents.choice import FLOOR, Model, get_models, trial_values
 from amplearn.agents.choice.model import DECKS
+from amplearn.core.checks import Floats
 from amplearn.core.errors import InputError
 from amplearn.fitting.inference.pairs import Models
+from amplearn.fitting.inference.summary import gather
 from amplearn.fitting.likelihood import program_of, sessions_of
+from amplearn.fitting.parameters import Estimates, ParameterSource, estimates_of, read_parameters
 from amplearn.fitting.reading import read_fits
 from amplearn.fitting.reading.long import NET_ONLY
 from amplearn.fitting.reading.notes import quoted
 from amplearn.fitting.reading.trials import Source, read_trials
 
+DECK_NAMES = "ABCD"
+AVERAGED_DRAWS = 200
+_CHECKED_DRAWS = 16
+_TOLERANCE = 0.1  # nats
+_MOST_BLOCKS = 25
+# Trial-wise values are wide, so they are made for this many trials at a time.
+_CHUNK_TRIALS = 50_000
+_COLUMNS = ["model", "first_trial", "last_trial", "deck", "subjects", "observed", "standard_error", "predicted"]
 
-def _one_model(model: Model, trials: pd.DataFrame, fits: pd.DataFrame) -> pd.DataFrame:
+
+def _chunks(trials: pd.DataFrame, draws: int) -> Iterator[pd.DataFrame]:
+    """Sessions of one length, few enough to step through together."""
+    lengths = trials.groupby("subject")["trial"].transform("size")
+    for _, rows in trials.groupby(lengths):
+        length = len(rows) // rows["subject"].nunique()
+        size = length * max(1, _CHUNK_TRIALS // (length * draws))
+        for start in range(0, len(rows), size):
+            yield rows.iloc[start : start + size]
+
+
+def _values(model: Model, rows: pd.DataFrame, parameters: Floats) -> dict[str, Floats]:
+    """The trial-wise values (people, draws, trials, ...) of equally long sessions, at (people, draws, k)."""
+    arrays = (np.stack(each)[:, None] for each in zip(*sessions_of(rows).values(), strict=True))
+    return trial_values(model, parameters, *arrays)
+
+
+def check_same_trials(model: Model, trials: pd.DataFrame, estimates: Estimates) -> None:
+    """Refuse estimates that do not give their recorded log-likelihood on `trials`, which are of their subjects.
+
+    Ids such as 1, 2, 3 match across studies, so nothing else can tell. A session that was cut short cannot be told
+    from somebody else's, and is refused too.
+    """
+    estimates = estimates.thinned(_CHECKED_DRAWS)
+    for rows in _chunks(trials, estimates.draws):
+        own = estimates.of(rows["subject"].unique())
+        terms = np.log(_values(model, rows, own.values)["p_chosen"] + FLOOR)
+        gaps = terms.sum(axis=-1) - own.log_likelihood
+        # Li et al. left each last trial unscored. Rounding decides the score of a few draws of the quantum models.
+        misses = np.median(np.minimum(np.abs(gaps), np.abs(gaps - terms[..., -1])), axis=1)
+        if (misses > _TOLERANCE).any():
+            who = np.argmax(misses > _TOLERANCE)
+            raise InputError(
+                f"The {model.name} estimate for subject {quoted(own.subjects[who])} has log-likelihood "
+                f"{own.log_likelihood[who].mean():.2f}, but scores {terms[who].sum(axis=-1).mean():.2f} on these "
+                f"{terms.shape[-1]} trials. Give the whole sessions, the reading options and the unrounded table of "
+                "that run, or --other-trials (other_trials=True in Python) if the trials are meant to differ."
+            )
+
+
+def _one_model(model: Model, trials: pd.DataFrame, parameters: pd.DataFrame, other_trials: bool) -> pd.DataFrame:
     program_of(model, net_only=NET_ONLY in trials)
-    fits = fits[(fits["model"] == model.name) & fits["subject"].isin(trials["subject"].unique())]
-    fits = fits.dropna(subset=[name for name in model.names if name in fits], how="all").set_index("subject")
-    if fits.empty:
-        raise InputError(f"The fits hold no {model.name} parameters for any of these subjects. Fit that model first.")
-    if fits.index.has_duplicates:
-        raise InputError(f"The fits hold two {model.name} rows for {fits.index[fits.index.duplicated()][0]}. Keep one.")
-    trials = trials[trials["subject"].isin(fits.index)]
+    parameters = parameters[parameters["subject"].isin(trials["subject"].unique())]
+    estimates = estimates_of(parameters, model).thinned(AVERAGED_DRAWS)
+    trials = trials[trials["subject"].isin(estimates.subjects)]
+    if not other_trials:
+        check_same_trials(model, trials, estimates)
     tables = []
-    for _, rows in trials.groupby(trials.groupby("subject")["trial"].transform("size")):
-        sessions = sessions_of(rows)
-        stacked = map(np.stack, zip(*sessions.values(), strict=True))
-        columns = {}
-        for name, values in trial_values(model, fits.loc[list(sessions)], *stacked).items():
-            if values.ndim == 2:
-                columns[name] = values.ravel()
+    for rows in _chunks(trials, estimates.draws):
+        draws = estimates.of(rows["subject"].unique()).values
+        if estimates.draws > 1:  # angles can be averaged only under one labelling
+            draws = np.stack([gather(model, own) for own in draws])
+        columns: dict[str, Any] = {}
+        for name, values in _values(model, rows, draws).items():
+            mean = values.mean(axis=1)
+            if mean.ndim == 2:
+                columns[name] = mean.ravel()
             else:
                 prefix = "p" if name == "probabilities" else name
-                columns |= {f"{prefix}_{deck + 1}": values[..., deck].ravel() for deck in range(DECKS)}
+                columns |= {f"{prefix}_{deck + 1}": mean[..., deck].ravel() for deck in range(DECKS)}
         if taken := set(columns) & {"model", *rows.columns}:
             raise InputError(f'{model.name} reports "{taken.pop()}", which is a column of the trials. Rename it.')
         tables.append(rows.assign(**columns))
     table = pd.concat(tables).sort_index()
     table.insert(1, "model", model.name)
+    if "draw" in parameters:
+        table["converged"] = ~table["subject"].isin(estimates.subjects[~estimates.converged])
     return table
 
 
-def regressors(trials: Source, fits: pd.DataFrame | str | PathLike[str], models: Models | None = None) -> pd.DataFrame:
-    """Each trial beside what each fitted model made of it, for the subjects that have a fit.
+def regressors(
+    trials: Source, fits: ParameterSource, models: Models | None = None, *, other_trials: bool = False
+) -> pd.DataFrame:
+    """Each trial beside what each fitted model computed on it, for the subjects that have an estimate.
 
-    `p_chosen`, `entropy`, `p_1` to `p_4` and the model's state (`value_1`, ...) are from before the choice. `utility`,
-    `prediction_error`, `psi1` and `psi2` are what the outcome then caused. `models` defaults to all in `fits`.
+    Parameters
+    ----------
+    trials
+        The sessions that were fitted, as `read_trials` takes them.
+    fits
+        A table of fits, its file or its run folder. Or the result or run folder of `posterior`: each value is then
+        its mean over 200 posterior draws, which are the pooled ones where the person was pooled.
+    models
+        By default all in `fits`.
+    other_trials
+        Allow trials on which the estimates do not give their recorded log-likelihood, such as a second session.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each model and trial, with the columns of the trials. `trial` keeps its number across a missed
+        response. `p_chosen`, `entropy`, `p_1` to `p_4` and the model's state (`value_1`, ...) are from before the
+        choice. `utility`, `prediction_error`, `psi1` and `psi2` are what the outcome then caused. From a posterior,
+        `converged` says whether that person's estimate had converged.
     """
-    table, parameters = read_trials(trials), read_fits(fits)
+    table, parameters = read_trials(trials), read_parameters(fits)
     chosen = get_models(parameters["model"].unique() if models is None else models)
-    return pd.concat([_one_model(model, table, parameters) for model in chosen], ignore_index=True)
-
-
-_NATS = 0.1
+    return pd.concat([_one_model(model, table, parameters, other_trials) for model in chosen], ignore_index=True)
 
 
 def refuse_other_trials(values: pd.DataFrame, fits: pd.DataFrame) -> None:
@@ -74,20 +144,13 @@ def refuse_other_trials(values: pd.DataFrame, fits: pd.DataFrame) -> None:
     both = fits.reindex(columns=[*keys, "log_likelihood", "trials"]).merge(scores.agg(["sum", "last", "size"]), on=keys)
     gap = both["sum"] - both["log_likelihood"]
     cut_short = (gap > 0) & ~(both["size"] >= both["trials"])
-    if len(other := both[(gap.abs() > _NATS) & ((gap - both["last"]).abs() > _NATS) & ~cut_short]):
+    if len(other := both[(gap.abs() > _TOLERANCE) & ((gap - both["last"]).abs() > _TOLERANCE) & ~cut_short]):
         row = other.iloc[0]
         raise InputError(
             f"The {row['model']} fit of subject {quoted(row['subject'])} has log-likelihood {row['log_likelihood']:.2f}"
             f", but scores {row['sum']:.2f} on these trials. Give the data, reading options and unrounded fits.csv "
             "of the fit, or --other-trials if they are meant to differ."
         )
-
-
-DECK_NAMES = "ABCD"
-_MOST_BLOCKS = 25
-# Trial-wise values are wide, so they are made for this many trials at a time.
-_CHUNK_TRIALS = 50_000
-_COLUMNS = ["model", "first_trial", "last_trial", "deck", "subjects", "observed", "standard_error", "predicted"]
 
 
 def _shares(values: pd.DataFrame, size: int) -> pd.DataFrame:
@@ -117,7 +180,7 @@ def _average(shares: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return pd.concat(decks).reset_index()
 
 
-def choices_by_block(trials: Source, fits: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
+def choices_by_block(trials: Source, fits: pd.DataFrame) -> pd.DataFrame:
     """For each model, block and deck, the share of choices and the mean probability that the fits gave it.
 
     Each prediction knows the subject's earlier trials. Subjects count equally, and `standard_error` is that of
@@ -130,7 +193,7 @@ def choices_by_block(trials: Source, fits: pd.DataFrame | str | PathLike[str]) -
     first_rows = np.flatnonzero(~table["subject"].duplicated())
     chunks = np.repeat(first_rows // _CHUNK_TRIALS, np.diff(first_rows, append=len(table)))
     shares = [
-        _shares(regressors(rows, own), size)
+        _shares(regressors(rows, own, other_trials=True), size)
         for _, rows in table.groupby(chunks)
         for _, own in parameters[parameters["subject"].isin(rows["subject"].unique())].groupby("model", sort=False)
     ]

@@ -9,10 +9,10 @@ from amplearn.core.folder import fingerprint, open_run
 from amplearn.core.report import Report
 from amplearn.experiments.cli.data import DataOptions
 from amplearn.experiments.cli.fitting import FittingOptions, ModelOptions, only_model
-from amplearn.fitting import read_fits, regressors
+from amplearn.fitting import regressors
+from amplearn.fitting.parameters import read_parameters
 from amplearn.fitting.posteriors import import_arviz, posterior
 from amplearn.fitting.reports.posteriors import report_posteriors, report_regressors
-from amplearn.fitting.trialwise import refuse_other_trials
 
 
 def posterior_command(
@@ -72,7 +72,7 @@ def regressors_command(
     data
         Files or folders of trials.
     params
-        The fits.csv that `amplearn fit` wrote, or its folder.
+        The folder of `amplearn fit`, `compare` or `posterior`, or a fits.csv.
     model
         A model to export, or FILE.py:VARIABLE for your own. Repeat it for several. By default, all in the fits.
     other_trials
@@ -80,10 +80,9 @@ def regressors_command(
     out
         The folder for regressors.csv and report.html. By default a new one under runs/.
     """
-    trials, fits = reading.read(data), read_fits(params)
-    values = regressors(trials, fits, ModelOptions(model=model).build(fits["model"].unique()))
-    if not other_trials:
-        refuse_other_trials(values, fits)
+    trials, fits = reading.read(data), read_parameters(params)
+    chosen = ModelOptions(model=model).build(fits["model"].unique())
+    values = regressors(trials, fits, chosen, other_trials=other_trials)
     settings = {"data": fingerprint(trials), "fits": fingerprint(fits), "models": values["model"].unique().tolist()}
     with open_run(out, "regressors", settings, seed=0) as run:
         report = Report(run, "Trial-wise values of fitted models")

@@ -11,10 +11,10 @@ from amplearn.core.report import Report
 from amplearn.experiments.cli.data import DataOptions
 from amplearn.experiments.cli.fitting import FittingOptions, ModelOptions, only_model
 from amplearn.experiments.cli.options import WorkerOptions
-from amplearn.fitting import noise_control, read_fits, recover_models, recover_parameters, regressors, simulate_fits
+from amplearn.fitting import noise_control, recover_models, recover_parameters, simulate_fits
 from amplearn.fitting.comparison.scores import suitable_models
+from amplearn.fitting.parameters import read_parameters
 from amplearn.fitting.reports import validation as reports
-from amplearn.fitting.trialwise import refuse_other_trials
 
 validate_command = App(help="Check a comparison on made-up data, where the right answer is known.")
 
@@ -33,7 +33,8 @@ class PeopleOptions:
     scheme
         The Iowa payoff scheme: 1, 2 or 3.
     fits
-        A fits.csv to take their parameters from. By default they come from the prior.
+        A fits.csv, or the folder of a fit or a posterior, to take their parameters from.
+        By default they come from the prior.
     """
 
     people: int = 50
@@ -43,7 +44,7 @@ class PeopleOptions:
 
     def settings(self) -> dict[str, Any]:
         """The options as a run records them."""
-        return asdict(self) | {"fits": self.fits and fingerprint(read_fits(self.fits))}
+        return asdict(self) | {"fits": self.fits and fingerprint(read_parameters(self.fits))}
 
 
 @validate_command.command(sort_key=0)
@@ -69,7 +70,7 @@ def simulate(
     data
         The trials that were fitted.
     params
-        The fits.csv of `amplearn fit` or `compare`, or its folder.
+        The folder of `amplearn fit`, `compare` or `posterior`, or a fits.csv.
     model
         A model to simulate. Repeat it for several. By default, all that were fitted.
     runs
@@ -85,15 +86,21 @@ def simulate(
     out
         The folder for curves.csv and report.html. By default a new one under runs/.
     """
-    trials, fitted = reading.read(data), read_fits(params)
+    trials, fitted = reading.read(data), read_parameters(params)
     chosen = ModelOptions(model=model).build(fitted["model"].unique())
-    if not other_trials:
-        for each in chosen:
-            refuse_other_trials(regressors(trials, fitted, [each]), fitted)
     inputs = {"data": fingerprint(trials), "fits": fingerprint(fitted), "models": [each.name for each in chosen]}
     with open_run(out, "validate simulate", inputs | {"runs": runs, "block": block, "scheme": scheme}, seed) as run:
         curves = simulate_fits(
-            trials, fitted, chosen, runs=runs, block=block, scheme=scheme, seed=run.seed, **workers.keywords()
+            trials,
+            fitted,
+            chosen,
+            runs=runs,
+            block=block,
+            scheme=scheme,
+            other_trials=other_trials,
+            seed=run.seed,
+            journal=run.path / "journal.sqlite",
+            **workers.keywords(),
         )
         report = Report(run, "The fitted models, playing freely")
         reports.report_curves(report, curves, trials["subject"].nunique())

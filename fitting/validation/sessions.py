@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,10 @@ from amplearn.agents.choice.model import DECKS
 from amplearn.agents.tasks.iowa import deal
 from amplearn.core.checks import Floats, Integers, Seed, count, generator
 from amplearn.core.errors import InputError
-from amplearn.fitting.reading import read_fits
+from amplearn.fitting.parameters import ParameterSource, estimates_of, read_parameters
 from amplearn.fitting.reading.sessions import MAX_TRIALS
 
 MAX_SIMULATED_TRIALS = 10_000_000
-
-
-def fitted_parameters(fits: pd.DataFrame, model: Model) -> pd.DataFrame:
-    """The parameters of each person whom `model` was fitted to, by subject."""
-    rows = fits[fits["model"] == model.name].set_index("subject").reindex(columns=list(model.names)).dropna()
-    if rows.empty:
-        raise InputError(f"The fits hold no parameters of {model.name}, only of: {', '.join(fits['model'].unique())}.")
-    return rows
 
 
 def simulate_people(
@@ -32,12 +23,31 @@ def simulate_people(
     people: int = 50,
     trials: int = 100,
     scheme: int = 1,
-    fits: pd.DataFrame | str | Path | None = None,
+    fits: ParameterSource | None = None,
     seed: Seed = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The sessions of made-up people on an Iowa payoff `scheme`, and their true parameters, a row a person.
+    """Simulate people who follow a choice model.
 
-    Parameters come from the model's prior, or from rows of `fits`. No row is used twice before all have been used.
+    Parameters
+    ----------
+    model
+        A model, or its name.
+    people, trials
+        The number of sessions, and their length.
+    scheme
+        The Iowa payoff scheme: 1, 2 or 3.
+    fits
+        Fits or a posterior run, as `regressors` takes them, to take the parameters from. Nobody in them is used twice
+        before all have been used, and of a posterior one random draw is taken. By default they come from the prior.
+    seed
+        A seed or a generator.
+
+    Returns
+    -------
+    sessions : pandas.DataFrame
+        The trials, as `read_trials` gives them, of subjects "1", "2" and so on.
+    truth : pandas.DataFrame
+        A row for each subject, with `model` and the true parameters in canonical form.
     """
     model, rng = get_model(model), generator(seed)
     size = count("people", people) * count("trials", trials, maximum=MAX_TRIALS)
@@ -45,8 +55,9 @@ def simulate_people(
     if fits is None:
         parameters = model.draw(people, rng)
     else:
-        known = model.array(fitted_parameters(read_fits(fits), model))
-        parameters = known[np.resize(rng.permutation(len(known)), people)]
+        known = estimates_of(read_parameters(fits), model)
+        chosen = np.resize(rng.permutation(len(known.subjects)), people)
+        parameters = known.values[chosen, rng.integers(known.draws, size=people)]
     truth = pd.DataFrame(model.canonical(parameters), columns=list(model.names))
     truth.insert(0, "subject", np.arange(1, people + 1).astype(str))
     truth.insert(1, "model", model.name)

@@ -59,5 +59,5 @@ def test_parameters_can_come_from_fits():
     fits = pd.DataFrame({"subject": [*"abc"], "model": "evl-decay-tic", "rate": [0.2, 0.9, np.nan]})
     fits = fits.assign(loss_attention=0.5, consistency=1)
     assert sorted(simulate_people("evl-decay-tic", people=4, fits=fits, seed=0)[1]["rate"]) == [0.2, 0.2, 0.9, 0.9]
-    with pytest.raises(InputError, match="no parameters of orl"):
+    with pytest.raises(InputError, match="no orl parameters"):
         simulate_people("orl", fits=fits)
