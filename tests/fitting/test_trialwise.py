@@ -40,7 +40,7 @@ def test_missing_and_repeated_fits_are_refused(fits):
 @pytest.mark.parametrize("function", [regressors, simulate_fits])
 @pytest.mark.parametrize("length", [30, 12])
 def test_fits_of_other_people_are_refused_however_short_the_session(fits, function, length):
-    stranger = session(9, length, "b")
+    stranger = session(9, length, "b").assign(deck=np.arange(length) % 4 + 1)
     with pytest.raises(InputError, match="other_trials=True"):
         function(stranger, fits, "orl")
     assert len(function(stranger, fits, "orl", other_trials=True))
