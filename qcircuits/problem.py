@@ -2,11 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from amplearn.core.checks import Floats, Integers
 from amplearn.core.errors import InputError
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 MAX_NUMBERS = 200_000_000  # in one field of a batch
 RARE = 1e-6  # the policy's tolerance holds wherever a valid outcome is at least this likely
 FAINT = 1e-12  # and down to this, if any circuit of the ladder reaches it
+
+_P = TypeVar("_P", bound="Problem")
 
 
 class ToleranceError(InputError):
@@ -96,6 +98,48 @@ class Problem(ABC):
     def fields(self) -> dict[str, NDArray[Any]]:
         """Every number that defines the problem, by name."""
         return {name: np.asarray(getattr(self, name)) for name in self._fields + self._settings}
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, ArrayLike]) -> Self:
+        """Rebuild a problem, bit for bit, from what its `fields()` returned.
+
+        Parameters
+        ----------
+        fields
+            Arrays, or nested lists, under the names of the constructor's arguments. They are validated again.
+        """
+        checked = cls(**fields)
+        # The constructor renormalises unit vectors, which may move their last bit.
+        arrays = {name: getattr(checked, name) for name in checked._fields}
+        kept = {name: _spread(np.array(fields[name], like.dtype), like.shape) for name, like in arrays.items()}
+        return checked._remade(checked.shape, kept)
+
+    @property
+    def signature(self) -> Hashable:
+        """The kind, the settings and the shapes of one row. Problems with equal signatures can be concatenated."""
+        rows = tuple((name, getattr(self, name).shape[len(self.shape) :]) for name in self._fields)
+        return type(self), rows, tuple(getattr(self, name) for name in self._settings)
+
+    @staticmethod
+    def concatenate(problems: Sequence[_P]) -> _P:
+        """Join problems of one `signature`.
+
+        Parameters
+        ----------
+        problems
+            One or more problems, of any batch shapes.
+
+        Returns
+        -------
+        Problem
+            A problem of batch shape (rows,), with the flat rows of each in turn.
+        """
+        if len({problem.signature for problem in problems}) != 1:
+            raise InputError("Only problems of one kind, size and set of terms can be concatenated, and at least one.")
+        flats = [problem.rows() for problem in problems]
+        fields = {name: np.concatenate([getattr(flat, name) for flat in flats]) for name in flats[0]._fields}
+        rows = sum(flat.shape[0] for flat in flats)
+        return flats[0]._remade((rows,), {name: _spread(array, array.shape) for name, array in fields.items()})
 
     def _remade(self, shape: tuple[int, ...], fields: dict[str, NDArray[Any]]) -> Self:
         problem = object.__new__(type(self))

@@ -1,23 +1,41 @@
-"""A template: one parameterized circuit for a shape of problem. A step only binds numbers to it."""
+"""A template: one parameterized circuit for a shape of problem. Running a problem only binds numbers to it."""
 
 import functools
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from amplearn.core.checks import Floats, Integers
+from amplearn.core.checks import Booleans, Floats, Integers
+from amplearn.core.errors import InputError
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
+    from qiskit.circuit import ParameterVectorElement
 
-    from amplearn.qcircuits.problem import Problem
+MAX_PATTERN_BITS = 62  # an outcome's bits fit one integer
 
-_P = TypeVar("_P", bound="Problem")
+
+class Solvable(Protocol):
+    """What every template may ask of its problem."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def outcomes(self) -> Floats: ...
+
+
+_P = TypeVar("_P", bound=Solvable)
 
 
 class Template(ABC, Generic[_P]):
-    """Subclasses are frozen dataclasses, so equal templates share one circuit. Methods take flat problems."""
+    """The circuit of a kind of problem, built once, and the map from problems to its angles.
+
+    A subclass is a frozen dataclass, so that equal templates share one circuit. It defines `label`, `measured`,
+    `build`, `angles` and `patterns`, and `predict` if its circuit is not exact. The other properties declare structure
+    that a simulator may use. Methods take a flat problem, whose batch shape is (rows,).
+    """
 
     @property
     @abstractmethod
@@ -31,7 +49,7 @@ class Template(ABC, Generic[_P]):
 
     @property
     def mixed(self) -> bool:
-        """Whether the circuit resets an ancilla, so that simulating it takes a density matrix."""
+        """Whether the circuit resets an ancilla. Between two resets the ancilla meets at most two other qubits."""
         return False
 
     @property
@@ -44,50 +62,122 @@ class Template(ABC, Generic[_P]):
         """The circuit's width, known without building it."""
         return self.measured + self.open
 
+    @property
+    def one_excitation(self) -> bool:
+        """Whether at most one measured qubit ends excited, which keeps the bonds of a matrix product state small."""
+        return False
+
+    @property
+    def product(self) -> bool:
+        """Whether the measured qubits never interact, so that each can be simulated alone."""
+        return False
+
+    @property
+    def jumps_are_final(self) -> bool:
+        """Whether a shot in which the ancilla was ever excited is invalid, so that only the no-jump branch counts."""
+        return False
+
     @abstractmethod
     def build(self) -> "QuantumCircuit":
-        """A new circuit, whose parameters are elements of named vectors."""
+        """Make a new, unmeasured circuit, whose angles are affine in the elements of named `ParameterVector`s."""
 
     @abstractmethod
     def angles(self, problem: _P) -> dict[str, Floats]:
-        """Each vector's values, (rows, length)."""
+        """The values of each parameter vector, by its name, as (rows, length) arrays."""
 
     @abstractmethod
     def patterns(self, problem: _P) -> Integers:
-        """The measured bits that stand for each valid outcome, (rows, outcomes). Qubit 0 is the lowest bit."""
+        """The measured bits of each valid outcome as an integer, (rows, outcomes). Qubit 0 is the lowest bit.
+
+        A template that can measure more than 62 qubits overrides `bits`, and returns `packed(self.bits(problem))`.
+        """
+
+    def bits(self, problem: _P) -> Booleans:
+        """The value of each measured qubit in each valid outcome, (rows, outcomes, measured), at any width."""
+        return (self.patterns(problem)[..., None] >> np.arange(self.measured) & 1).astype(np.bool_)
 
     def predict(self, problem: _P) -> Floats:
-        """What a faultless run of the circuit gives, (rows, outcomes), computed without it."""
+        """The probabilities that a faultless run of the circuit gives, (rows, outcomes), computed without it."""
         return problem.outcomes()
+
+    def wires(self, problem: _P, percepts: Sequence[str], actions: Sequence[str]) -> list[str]:
+        """What each measured qubit holds at the start in the first row, given the names of percepts and actions."""
+        return [f"action bit {qubit}" for qubit in range(self.measured)]
 
     @property
     def circuit(self) -> "QuantumCircuit":
         """The parameterized, unmeasured circuit. It is shared: copy it before changing it."""
-        return _built(self)[0]
+        return _built(self).circuit
+
+    @property
+    def blocks(self) -> Sequence[tuple["QuantumCircuit", int]]:
+        """The circuit as (part, repeats) in order, so that a part that repeats is never written out."""
+        return [(self.circuit, 1)]
+
+    @property
+    def parameters(self) -> Sequence["ParameterVectorElement"]:
+        """The parameters of `circuit`, in its order, found from `blocks`."""
+        return _built(self).parameters
+
+    @property
+    def cz_count(self) -> int:
+        """The two-qubit gates of the circuit, counted in CZ, before any routing."""
+        costs = {"cz": 1, "cx": 1, "xx_plus_yy": 2}
+        counts = ((block.count_ops(), repeats) for block, repeats in self.blocks)
+        return sum(repeats * cost * gates.get(name, 0) for gates, repeats in counts for name, cost in costs.items())
 
     def values(self, problem: _P) -> Floats:
-        """The angles in the order of `circuit.parameters`, (rows, parameters)."""
+        """The angles in the order of `parameters`, (rows, parameters)."""
         angles = self.angles(problem)
-        return np.concatenate([angles[name][:, used] for name, used in _built(self)[1].items()], axis=1)
+        return np.concatenate([angles[name][:, used] for name, used in _built(self).columns.items()], axis=1)
 
     def bound(self, problem: _P) -> "QuantumCircuit":
-        """The first row's bound, measured circuit."""
+        """The first row's bound, measured circuit, whose `metadata` holds `label` and the `outcomes` as bit strings."""
         from qiskit import ClassicalRegister
 
         circuit = self.circuit.assign_parameters(self.values(problem)[0])
         circuit.barrier()
         circuit.add_register(ClassicalRegister(self.measured, "outcome"))
         circuit.measure(range(self.measured), range(self.measured))
-        bits = [f"{pattern:0{self.measured}b}" for pattern in self.patterns(problem)[0]]
+        outcomes = ["".join(bits[::-1]) for bits in np.where(self.bits(problem)[0], "1", "0")]
         circuit.name = type(problem).__name__
-        circuit.metadata = {"label": self.label, "outcomes": bits}
+        circuit.metadata = circuit.metadata | {"label": self.label, "outcomes": outcomes}
         return circuit
 
 
+def packed(bits: Booleans) -> Integers:
+    """Bits (..., measured) as integers (...), with the first as the lowest. More than 62 are refused."""
+    if bits.shape[-1] > MAX_PATTERN_BITS:
+        raise InputError(
+            f"The circuit measures {bits.shape[-1]} qubits, but this backend reads at most {MAX_PATTERN_BITS}. "
+            "Use aer or the reference backend, or fewer clips."
+        )
+    return np.asarray(bits @ (1 << np.arange(bits.shape[-1])))
+
+
+class _Built(Generic[_P]):
+    """What equal templates share. Each part is made when it is first asked for."""
+
+    def __init__(self, template: Template[_P]) -> None:
+        self._template = template
+
+    @functools.cached_property
+    def circuit(self) -> "QuantumCircuit":
+        return self._template.build()
+
+    @functools.cached_property
+    def parameters(self) -> list["ParameterVectorElement"]:
+        elements = {element for block, _ in self._template.blocks for element in block.parameters}
+        return sorted(elements, key=lambda element: (element.vector.name, element.index))
+
+    @functools.cached_property
+    def columns(self) -> dict[str, Integers]:
+        used: dict[str, list[int]] = {}
+        for element in self.parameters:
+            used.setdefault(element.vector.name, []).append(element.index)
+        return {name: np.array(columns) for name, columns in used.items()}
+
+
 @functools.lru_cache(maxsize=256)
-def _built(template: Template[_P]) -> tuple["QuantumCircuit", dict[str, list[int]]]:
-    circuit = template.build()
-    used: dict[str, list[int]] = {}
-    for element in circuit.parameters:  # sorted by vector, then by index
-        used.setdefault(element.vector.name, []).append(element.index)
-    return circuit, used
+def _built(template: Template[_P]) -> _Built[_P]:
+    return _Built(template)

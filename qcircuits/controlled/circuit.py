@@ -6,24 +6,31 @@ phases, which no outcome can show.
 
 import functools
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 
 from amplearn.core.checks import Floats, Integers
-from amplearn.qcircuits.controlled.problem import ControlledWalk
-from amplearn.qcircuits.multiplex import load, load_angles, multiplex, multiplex_angles, pad, qubits_for
-from amplearn.qcircuits.synthesis import Trotter
+from amplearn.qcircuits.gates import (
+    jump,
+    jump_angle,
+    load,
+    load_angles,
+    multiplex,
+    multiplex_angles,
+    pad,
+    qubits_for,
+    slices,
+)
+from amplearn.qcircuits.hopping.product import product_populations
+from amplearn.qcircuits.synthesis import Formula, Trotter, ladder
 from amplearn.qcircuits.template import Template
-from amplearn.qcircuits.trotter.formula import Formula, ladder
-from amplearn.qcircuits.trotter.gates import jump, jump_angle, slices
-from amplearn.qcircuits.trotter.product import product_populations
 
 
 @dataclass(frozen=True)
-class ControlledTemplate(Template[ControlledWalk]):
+class ControlledTemplate(Template[Any]):
     formula: Formula
     percepts: int
     actions: int
@@ -49,6 +56,10 @@ class ControlledTemplate(Template[ControlledWalk]):
     def mixed(self) -> bool:
         return self.decay
 
+    @property
+    def product(self) -> bool:
+        return self.percepts == 1
+
     def build(self) -> QuantumCircuit:
         circuit = QuantumCircuit(self.qubits)
         register = range(self.actions, self.measured)
@@ -66,7 +77,7 @@ class ControlledTemplate(Template[ControlledWalk]):
                     jump(circuit, next(angles), action)
         return circuit
 
-    def angles(self, problem: ControlledWalk) -> dict[str, Floats]:
+    def angles(self, problem: Any) -> dict[str, Floats]:
         drives = multiplex_angles(pad(problem.drives().mT)).reshape(len(problem.time), -1)
         rates = {"drive": 2 * drives, "energy": -problem.energy, "decay": problem.decay}
         angles = {"percept": load_angles(np.abs(problem.percept_amplitudes) ** 2)} if problem.superposed else {}
@@ -75,11 +86,11 @@ class ControlledTemplate(Template[ControlledWalk]):
             angles[name] = jump_angle(exposure) if kind == "decay" else exposure
         return angles
 
-    def patterns(self, problem: ControlledWalk) -> Integers:
+    def patterns(self, problem: Any) -> Integers:
         bits = (np.arange(self.percepts)[:, None] << self.actions | 1 << np.arange(self.actions)).ravel()
         return np.broadcast_to(bits, (*problem.shape, len(bits)))
 
-    def predict(self, problem: ControlledWalk) -> Floats:
+    def predict(self, problem: Any) -> Floats:
         return problem.outcomes_by(lambda clips: product_populations(self.formula, clips, [(0, 1)], [(1, 0)]))
 
 

@@ -6,28 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from amplearn.core.checks import Booleans, Complexes, Floats, Integers, booleans, indices, reals, unit_vectors
+from amplearn.core.checks import Booleans, Complexes, Floats, Integers, booleans, indices, reals
 from amplearn.core.errors import InputError
+from amplearn.qcircuits.gates import MAX_ACTIONS as MAX_ACTIONS
+from amplearn.qcircuits.gates import checked_amplitudes, squared
 from amplearn.qcircuits.problem import Problem
 from amplearn.qcircuits.synthesis import Synthesis
 from amplearn.qcircuits.template import Template
 
-MAX_ACTIONS = 64
 MAX_CHAIN = 4
 MAX_ITERATIONS = 10_000
-
-
-def checked_amplitudes(amplitudes: ArrayLike) -> Complexes:
-    """Unit vectors over a number of actions that the circuits support."""
-    state = unit_vectors("amplitudes", amplitudes)
-    if not 2 <= state.shape[-1] <= MAX_ACTIONS:
-        raise InputError(f"amplitudes has {state.shape[-1]} actions on its last axis, but 2 to {MAX_ACTIONS} fit.")
-    return state
-
-
-def squared(amplitudes: Complexes) -> Floats:
-    """The probabilities of these amplitudes."""
-    return amplitudes.real**2 + amplitudes.imag**2
 
 
 def _update(state: Complexes, action: Integers, psi1: Floats, psi2: Floats) -> Complexes:
@@ -119,7 +107,7 @@ class GroverChain(_OnAmplitudes):
         return squared(self.updated_amplitudes())
 
     def _templates(self, variant: int, synthesis: Synthesis) -> Sequence[Template[Any]]:
-        from amplearn.qcircuits.grover.textbook import ChainTemplate
+        from amplearn.qcircuits.grover.circuit import ChainTemplate
 
         return [ChainTemplate(self.actions, self.action.shape[-1])]
 
@@ -157,6 +145,6 @@ class Amplification(_OnAmplitudes):
         return self.iterations
 
     def _templates(self, variant: int, synthesis: Synthesis) -> Sequence[Template[Any]]:
-        from amplearn.qcircuits.grover.textbook import AmplificationTemplate
+        from amplearn.qcircuits.grover.circuit import AmplificationTemplate
 
         return [AmplificationTemplate(self.actions, variant)]

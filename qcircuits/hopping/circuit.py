@@ -4,25 +4,21 @@ import functools
 from abc import abstractmethod
 from dataclasses import dataclass
 from itertools import combinations, permutations
-from typing import Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import XXPlusYYGate
 
-from amplearn.core.checks import Floats, Integers
-from amplearn.qcircuits.hopping.clips import Clips
-from amplearn.qcircuits.hopping.features import Features
-from amplearn.qcircuits.hopping.graph import GraphWalk
-from amplearn.qcircuits.hopping.problem import HoppingWalk
-from amplearn.qcircuits.synthesis import Trotter
-from amplearn.qcircuits.template import Template
-from amplearn.qcircuits.trotter.formula import Formula, ladder
-from amplearn.qcircuits.trotter.gates import Slice, jump, jump_angle, slices
-from amplearn.qcircuits.trotter.product import product_populations
+from amplearn.core.checks import Booleans, Floats, Integers
+from amplearn.qcircuits.gates import Slice, jump, jump_angle, slices
+from amplearn.qcircuits.hopping.clips import Clips, Features
+from amplearn.qcircuits.hopping.product import product_populations
+from amplearn.qcircuits.synthesis import Formula, Trotter, ladder
+from amplearn.qcircuits.template import Template, packed
 
-_P = TypeVar("_P", GraphWalk, HoppingWalk)
+_P = Any
 _Pairs = tuple[tuple[int, int], ...]
 
 
@@ -61,6 +57,14 @@ class _WalkTemplate(Template[_P]):
     @property
     def open(self) -> bool:
         return bool(self.features & ~Features.ENERGY)
+
+    @property
+    def one_excitation(self) -> bool:
+        return True
+
+    @property
+    def jumps_are_final(self) -> bool:
+        return self.open and not self.hops
 
     @property
     def start(self) -> int | None:
@@ -115,8 +119,8 @@ class _WalkTemplate(Template[_P]):
             for qubit, angle in enumerate(ParameterVector("even_decay", self.size)):
                 if self.start in (None, qubit):
                     circuit.append(XXPlusYYGate(angle), [qubit, self.size])
-            if self.mixed:
-                circuit.reset(self.size)
+                    if self.mixed:
+                        circuit.reset(self.size)
 
     @staticmethod
     def _edge(circuit: QuantumCircuit, angle: object, first: int, second: int) -> None:
@@ -145,13 +149,16 @@ class _WalkTemplate(Template[_P]):
                 angles[kind] = (-clips.energy[:, None] * times[..., None]).reshape(len(times), -1)
         return angles
 
+    def bits(self, problem: _P) -> Booleans:
+        bits = np.array(_layout(self)[2])[list(self.targets), None] == np.arange(self.size)
+        return np.broadcast_to(bits, (*problem.shape, *bits.shape))
+
     def patterns(self, problem: _P) -> Integers:
-        place = np.array(_layout(self)[2])
-        return np.broadcast_to(1 << place[list(self.targets)], (*problem.shape, len(self.targets)))
+        return packed(self.bits(problem))
 
 
 @functools.lru_cache(maxsize=256)
-def _layout(template: _WalkTemplate[_P]) -> tuple[list[Slice], dict[str, list[Slice]], list[int]]:
+def _layout(template: _WalkTemplate) -> tuple[list[Slice], dict[str, list[Slice]], list[int]]:
     """The gates in order, the distinct ones by kind (they share angles), and the qubit on which each clip ends."""
     coherent = [*[("energy",)] * (Features.ENERGY in template.features), *(("edge", i, j) for i, j in template.edges)]
     jumps = [*[("decay",)] * (Features.UNEVEN_DECAY in template.features), *(("hop", i, j) for i, j in template.hops)]
@@ -165,18 +172,18 @@ def _layout(template: _WalkTemplate[_P]) -> tuple[list[Slice], dict[str, list[Sl
     return pieces, distinct, place
 
 
-class GraphTemplate(_WalkTemplate[GraphWalk]):
+class GraphTemplate(_WalkTemplate):
     """Clip j stays on qubit j, and a device's compiler routes the edges."""
 
-    def _clips(self, problem: GraphWalk) -> Clips:
+    def _clips(self, problem: _P) -> Clips:
         return problem.clips()
 
-    def predict(self, problem: GraphWalk) -> Floats:
+    def predict(self, problem: _P) -> Floats:
         edges, hops = list(combinations(range(self.size), 2)), list(permutations(range(self.size), 2))
         return product_populations(self.formula, problem.clips(), edges, hops)[:, problem.targets]
 
 
-class LineTemplate(_WalkTemplate[HoppingWalk]):
+class LineTemplate(_WalkTemplate):
     """Percepts and then actions on a line, with the shown percept next to the actions.
 
     With one excitation, a hop fused with a swap is still one 2-CZ gate. So all percepts cross all actions in a sweep
@@ -191,7 +198,7 @@ class LineTemplate(_WalkTemplate[HoppingWalk]):
     def swapping(self) -> bool:
         return self.formula.order > 1 or self.formula.steps == 1  # first-order sweeps never cross back
 
-    def _clips(self, problem: HoppingWalk) -> Clips:
+    def _clips(self, problem: _P) -> Clips:
         clips, rows = problem.clips(), np.arange(len(problem.percept))
         order = np.tile(np.arange(self.size), (len(rows), 1))
         order[rows, problem.percept], order[:, self.start] = self.start, problem.percept
@@ -204,7 +211,7 @@ class LineTemplate(_WalkTemplate[HoppingWalk]):
             start=np.full(len(rows), self.start),
         )
 
-    def predict(self, problem: HoppingWalk) -> Floats:
+    def predict(self, problem: _P) -> Floats:
         """The clips keep their own labels here, and the order of the edges follows the shown percept instead."""
         chances, percepts = np.empty((*problem.shape, problem.actions)), problem.weights.shape[1]
         for shown in np.unique(problem.percept).tolist():

@@ -5,19 +5,16 @@
 Each row takes the cheapest method that is exact for it.
 """
 
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amplearn.core.checks import Floats, Integers
 from amplearn.core.errors import InputError
-from amplearn.qcircuits.exponential import exponential
 from amplearn.qcircuits.hopping.clips import Clips
-
-if TYPE_CHECKING:
-    from amplearn.qcircuits.hopping.graph import GraphWalk
-    from amplearn.qcircuits.hopping.problem import HoppingWalk
 
 MAX_SERIES_WORK = 2e10  # substeps x clips^3, a few minutes
 MAX_PHASE = 1e7
@@ -26,7 +23,7 @@ _CHUNK = 32_768  # numbers in one temporary array, few enough to stay in the cac
 _REACH, _TERMS = 4.0, 32  # 4^32 / 32! < 1e-16
 
 
-def populations_of(walk: "GraphWalk | HoppingWalk", rows: Integers) -> Floats:
+def populations_of(walk: Any, rows: Integers) -> Floats:
     """`populations` for some rows of a flat problem, so few at a time that their matrices fit."""
     size = walk.energy.shape[1]
     parts = np.array_split(rows, min(1 + len(rows) * size**2 // _MATRICES, max(len(rows), 1)))
@@ -141,3 +138,26 @@ def _by_series(clips: Clips) -> Floats:
             total += term
         state[running] = total
     return state.diagonal(axis1=1, axis2=2)
+
+
+_Number = TypeVar("_Number", np.float64, np.complex128)
+_NORM = 0.7  # 0.7^16 / 16! < 2e-16
+_COEFFICIENTS = np.array([1 / math.factorial(power) for power in range(16)]).reshape(4, 4)
+
+
+def exponential(matrices: NDArray[_Number]) -> NDArray[_Number]:
+    """exp of each of (rows, n, n): halve it until 16 terms of the series suffice, then square back."""
+    norms = np.abs(matrices).sum(axis=1).max(axis=1)
+    halvings = np.maximum(np.frexp(norms / _NORM)[1], 0)
+    powers = np.empty((4, *matrices.shape), matrices.dtype)
+    powers[0], powers[1] = np.eye(matrices.shape[1]), matrices * (0.5**halvings)[:, None, None]
+    powers[2] = powers[1] @ powers[1]
+    powers[3] = powers[2] @ powers[1]
+    fourth = powers[2] @ powers[2]
+    *blocks, result = (_COEFFICIENTS @ powers.reshape(4, -1)).reshape(powers.shape)
+    for block in reversed(blocks):
+        result = result @ fourth + block
+    for done in range(halvings.max(initial=0)):
+        rows = halvings > done
+        result[rows] = (part := result[rows]) @ part
+    return np.asarray(result)

@@ -10,7 +10,7 @@ import numpy as np
 
 from amplearn.core.checks import Complexes, Floats
 from amplearn.qcircuits.hopping.clips import Clips
-from amplearn.qcircuits.trotter.formula import Formula
+from amplearn.qcircuits.synthesis import Formula
 
 Pairs: TypeAlias = Sequence[tuple[int, int]]
 _CHUNK = 2_000_000

@@ -3,13 +3,38 @@
 Qiskit's `StatePreparation` loses amplitudes that span many decades, and Aer does not bind controlled rotations.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from qiskit import QuantumCircuit
+from numpy.typing import ArrayLike
 
-from amplearn.core.checks import Floats
+from amplearn.core.checks import Complexes, Floats, unit_vectors
+from amplearn.core.errors import InputError
+from amplearn.qcircuits.synthesis import Formula
+
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+
+MAX_ACTIONS = 64  # on one register
+
+
+def checked_amplitudes(amplitudes: ArrayLike) -> Complexes:
+    """Unit vectors over a number of actions that a register supports."""
+    state = unit_vectors("amplitudes", amplitudes)
+    if not 2 <= state.shape[-1] <= MAX_ACTIONS:
+        raise InputError(f"amplitudes has {state.shape[-1]} actions on its last axis, but 2 to {MAX_ACTIONS} fit.")
+    return state
+
+
+def squared(amplitudes: Complexes) -> Floats:
+    """The probabilities of these amplitudes."""
+    return amplitudes.real**2 + amplitudes.imag**2
+
+
+def mark(circuit: "QuantumCircuit", label: str) -> None:
+    """Start a section that pictures show under `label`. It is only metadata, so no transpiler is held back."""
+    circuit.metadata.setdefault("sections", []).append([label, len(circuit)])
 
 
 def qubits_for(states: int) -> int:
@@ -25,7 +50,7 @@ def pad(table: Floats) -> Floats:
 
 
 def multiplex(
-    circuit: QuantumCircuit,
+    circuit: "QuantumCircuit",
     axis: Literal["x", "y", "z"],
     controls: Sequence[int],
     target: int,
@@ -64,7 +89,7 @@ def split_angles(probabilities: Floats) -> list[Floats]:
     return levels
 
 
-def load(circuit: QuantumCircuit, qubits: Sequence[int], angles: Iterator[Any]) -> None:
+def load(circuit: "QuantumCircuit", qubits: Sequence[int], angles: Iterator[Any]) -> None:
     """Take `qubits` from zero to real amplitudes, consuming `load_angles`."""
     for level in reversed(range(len(qubits))):
         multiplex(circuit, "y", qubits[level + 1 :], qubits[level], angles, fresh=True)
@@ -76,7 +101,7 @@ def load_angles(probabilities: Floats) -> Floats:
     return np.concatenate([probabilities[..., :0], *levels], axis=-1)
 
 
-def diagonal(circuit: QuantumCircuit, angles: Iterator[Any]) -> None:
+def diagonal(circuit: "QuantumCircuit", angles: Iterator[Any]) -> None:
     """Give each basis state a phase, consuming `diagonal_angles`."""
     for target in range(circuit.num_qubits):
         multiplex(circuit, "z", range(target + 1, circuit.num_qubits), target, angles)
@@ -89,3 +114,47 @@ def diagonal_angles(phases: Floats) -> Floats:
         levels.append(multiplex_angles(phases[..., 1::2] - phases[..., 0::2]))
         phases = (phases[..., 1::2] + phases[..., 0::2]) / 2
     return np.concatenate(levels, axis=-1)
+
+
+class Slice(NamedTuple):
+    """A term, run for a share of the whole time. `direction` is 1 or -1 with its sweep, or 0 where the sweep turns."""
+
+    term: Any
+    share: float
+    direction: int
+
+
+def _passes(formula: Formula, coherent: Sequence[Hashable], jumps: Sequence[Hashable]) -> Iterator[Slice]:
+    passes = [(coherent, share, (-1) ** sweep) for sweep, share in enumerate(formula.shares)]
+    passes = [(jumps, 1.0, 1), *passes] if formula.order == 1 else [(jumps, 0.5, 1), *passes, (jumps, 0.5, -1)]
+    for terms, share, direction in passes * formula.steps:
+        for term in terms[::direction]:
+            yield Slice(term, share / formula.steps, direction)
+
+
+def slices(formula: Formula, coherent: Sequence[Hashable], jumps: Sequence[Hashable]) -> list[Slice]:
+    """The terms in the order in which they run. Neighbours that are the same term become one gate."""
+    merged: list[Slice] = []
+    for piece in _passes(formula, coherent, jumps):
+        if merged and merged[-1].term == piece.term:
+            last = merged.pop()
+            piece = Slice(piece.term, last.share + piece.share, last.direction + piece.direction)
+        merged.append(piece)
+    return merged
+
+
+def jump(circuit: "QuantumCircuit", angle: Any, source: int, target: int | None = None) -> None:
+    """Let the excitation leave `source` through the last qubit, and arrive on `target` if there is one."""
+    from qiskit.circuit.library import XXPlusYYGate
+
+    ancilla = circuit.num_qubits - 1
+    circuit.append(XXPlusYYGate(angle), [source, ancilla])
+    if target is not None:
+        circuit.cx(ancilla, target)
+    circuit.reset(ancilla)
+
+
+def jump_angle(exposure: Floats) -> Floats:
+    """The angle at which `jump` happens with probability 1 - exp(-exposure), for exposure = rate x time."""
+    angle: Floats = 2 * np.arctan2(np.sqrt(-np.expm1(-exposure)), np.exp(-exposure / 2))
+    return angle
