@@ -1,8 +1,8 @@
-"""What a backend returns."""
+"""What every backend does and returns: estimates, jobs and results."""
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +21,21 @@ from amplearn.qcircuits.synthesis import Synthesis
 class Result:
     """The outcome of a batch. Arrays keep the problem's batch axes in front.
 
-    `outcomes` is (..., percepts, actions): the chance of each valid outcome, before conditioning. Its percept axis
-    has length 1 unless the percept is superposed. `outcome_counts` and `uncorrected_outcomes` have the same shape.
+    Attributes
+    ----------
+    outcomes
+        (..., percepts, actions): the probability of each valid outcome, before post-selection. The percept axis has
+        length 1 unless the percept is superposed.
+    shots
+        Shots for each problem, or None where probabilities were computed.
+    outcome_counts, uncorrected_outcomes
+        The raw counts, and `outcomes` before readout correction, in the same shape.
+    check
+        The comparison with the exact reference; None on the reference itself.
+    choice
+        (...): from `Backend.decide`, the action of each problem's first valid shot, or -1 if it had none.
+    corrected_error
+        (..., actions): the shot noise that readout correction leaves. Use `standard_error`.
     """
 
     outcomes: Floats
@@ -30,9 +43,7 @@ class Result:
     outcome_counts: Integers | None = None
     uncorrected_outcomes: Floats | None = None
     check: CrossCheck | None = None
-    """The comparison with the exact reference; None on the reference itself."""
     choice: Integers | None = None
-    """From `Backend.decide`: the action of each row's first valid shot, or -1 if it had none."""
     corrected_error: Floats | None = None
 
     @property
@@ -42,7 +53,7 @@ class Result:
 
     @property
     def valid(self) -> Floats:
-        """(...): the chance of a valid outcome."""
+        """(...): the post-selection success rate, which is the probability of a valid outcome."""
         return np.asarray(self.outcomes.sum(axis=(-2, -1)))
 
     @property
@@ -86,7 +97,23 @@ MAX_SHOTS = 10**9
 
 @dataclass(frozen=True)
 class Estimate:
-    """What a run would cost. `qubits` and `gates` (two-qubit gates, in CZ) describe its largest circuit."""
+    """What work would cost.
+
+    Attributes
+    ----------
+    jobs
+        The jobs that a device would queue.
+    executions
+        How many times it would run a circuit: shots times parameter sets.
+    qubits, gates
+        The width of the largest circuit, and its two-qubit gates in CZ.
+    qpu_seconds
+        What IBM would charge.
+    shots
+        The most shots of any job.
+    expected_error
+        On a device, the policy's mean total variation that Trotter error and gate noise should leave.
+    """
 
     jobs: int = 0
     executions: int = 0
@@ -95,30 +122,35 @@ class Estimate:
     qpu_seconds: float = 0.0
     shots: int | None = None
     expected_error: float | None = None
-    """On a device: the policy's mean total variation that Trotter error and gate noise should leave."""
 
 
 class Job(ABC):
-    """Work that was handed to a backend."""
+    """Work that was handed to a backend. A backend of your own returns a subclass, or a `FinishedJob`."""
 
     @abstractmethod
     def result(self) -> Result:
-        """Wait for the work, and return its result."""
+        """Wait for the work, and return its `Result`."""
 
     @abstractmethod
     def done(self) -> bool:
-        """Whether `result` would return at once."""
+        """Return whether `result` would return at once."""
 
     @abstractmethod
     def cancel(self) -> None:
         """Stop whatever has not run yet."""
 
 
-@dataclass(frozen=True)
 class FinishedJob(Job):
-    """A simulator's job, which is done by the time it exists."""
+    """A simulator's job, which is done by the time it exists.
 
-    _result: Result
+    Parameters
+    ----------
+    result
+        What the work gave.
+    """
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
 
     def result(self) -> Result:
         return self._result
@@ -127,52 +159,135 @@ class FinishedJob(Job):
         return True
 
     def cancel(self) -> None:
-        """Nothing is left to stop."""
+        """Do nothing, since nothing is left to stop."""
 
 
 class Backend(ABC):
-    """Runs any kind of problem. With `shots=None` a simulator returns probabilities without sampling."""
+    """Runs any kind of problem. A subclass writes `estimate` and `submit`, and declares what it can do.
+
+    Attributes
+    ----------
+    name
+        What reports call it.
+    synthesis
+        How walks become gates, or None for the backend's own choice.
+    exact
+        It runs no circuits, so it is quick and needs no cross-check.
+    is_device
+        It runs jobs that have a fixed cost each, takes shots, and is priced in QPU seconds. Fake devices do too.
+    costs_money
+        Its jobs are charged to an account.
+    portable
+        A copy of it in a worker process gives the same results.
+    """
 
     name: str
     synthesis: Synthesis | None = None
+    exact = False
+    is_device = False
+    costs_money = False
+    portable = False
 
     @abstractmethod
     def estimate(self, problem: Problem, shots: int | None = None) -> Estimate:
-        """What `submit` would cost. Nothing is sent."""
+        """Return what `submit` would cost with these arguments. Nothing is sent."""
 
     @abstractmethod
     def submit(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Job:
-        """Start the whole batch."""
+        """Start a whole batch.
+
+        Parameters
+        ----------
+        problem
+            One problem or a batch.
+        shots
+            Shots for each problem. Without them a simulator returns probabilities, and a real device takes 1,024.
+        seed
+            Seed of a simulator's shots.
+
+        Returns
+        -------
+        Job
+            The work, which may still be waiting in a queue.
+        """
 
     def run(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Result:
-        """Submit, and wait for the result."""
+        """Call `submit` with these arguments, wait, and return the `Result`."""
         return self.submit(problem, shots, seed).result()
 
     def decide(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Result:
-        """Run, and set `Result.choice`: a valid shot of each row, or without shots a draw from the policy."""
+        """Run a batch for learners that will act on it.
+
+        Parameters
+        ----------
+        problem, shots, seed
+            As in `submit`, but without `shots` a device takes only as many as one valid outcome needs.
+
+        Returns
+        -------
+        Result
+            Its `choice`, in the batch's shape, holds each problem's action.
+        """
         rng = generator(seed)
-        result = self.run(problem, shots, rng)
-        counts = result.counts
-        policy = result.probabilities if counts is None else condition(counts.astype(np.float64))
-        return dataclasses.replace(result, choice=pick(policy, rng))
+        return with_choice(self.run(problem, shots, rng), rng)
+
+    def decide_all(self, problems: Sequence[Problem], shots: int | None = None, seed: Seed = None) -> list[Result]:
+        """Return what `decide` gives for each of `problems`. On a device they share jobs, whatever their kinds."""
+        rng = generator(seed)
+        return [self.decide(problem, shots, rng) for problem in problems]
+
+    def estimate_all(self, problems: Sequence[Problem], shots: int | None = None) -> Estimate:
+        """Return what `decide_all` would cost with these arguments. Nothing is sent."""
+        parts = [self.estimate(problem, shots) for problem in problems]
+        return Estimate(
+            jobs=sum(part.jobs for part in parts),
+            executions=sum(part.executions for part in parts),
+            qubits=max((part.qubits for part in parts), default=0),
+            gates=max((part.gates for part in parts), default=0),
+            qpu_seconds=sum(part.qpu_seconds for part in parts),
+            shots=shots,
+        )
 
     def approve(self, problem: Problem, shots: int | None = None, *, calls: int = 1) -> None:
-        """Refuse, before the first is sent, a loop of `calls` decisions like this one that cannot be afforded."""
+        """Refuse a loop that is over budget, before its first call is sent. Simulators have no budget.
+
+        Parameters
+        ----------
+        problem, shots
+            One call of the loop, as `decide` takes it.
+        calls
+            How many such calls the loop makes.
+        """
         checked_request(problem, shots)
 
     def rehearse(self, work: Callable[["Backend"], object]) -> None:  # noqa: B027
-        """Price `work`, which makes several different calls, as a whole before any is sent. Simulators are free."""
+        """Make a dry run of `work`, and refuse it if it is over budget. Simulators have no budget.
+
+        Parameters
+        ----------
+        work
+            A function that makes its calls on the backend that it is given.
+        """
 
     def seeded(self, seed: Seed) -> Seed:
-        """The seed for a loop. A backend that costs money draws a missing one and stores it, so the loop can resume."""
+        """Return the seed for the work that starts now. A run with a ledger draws a missing one and stores it."""
         return seed
 
     def circuit(self, problem: Problem) -> "QuantumCircuit":
-        """One problem's circuit as this backend would build it, before any compilation for a device."""
+        """Return one problem's circuit as this backend would build it, before any compilation for a device."""
         return problem.circuit(self.synthesis)
 
     def __repr__(self) -> str:
         return f"<amplearn backend {self.name}>"
+
+
+def with_choice(result: Result, rng: np.random.Generator) -> Result:
+    """`result` with each row's action: a device's first valid shot, or else a draw from the raw counts or policy."""
+    if result.choice is not None:
+        return result
+    counts = result.counts
+    policy = result.uncorrected if counts is None else condition(counts.astype(np.float64))
+    return dataclasses.replace(result, choice=pick(policy, rng))
 
 
 def checked_request(problem: Problem, shots: int | None) -> None:
@@ -195,8 +310,8 @@ def pick(policy: Floats, rng: np.random.Generator) -> Integers:
 
 def sample(outcomes: Floats, shots: int, seed: Seed) -> Integers:
     """Counts of the valid outcomes. NumPy draws them, since Aer's neighbouring seeds give shifted copies."""
-    chances = with_invalid(outcomes)
-    return generator(seed).multinomial(shots, chances / chances.sum(axis=-1, keepdims=True))[..., :-1]
+    probabilities = with_invalid(outcomes)
+    return generator(seed).multinomial(shots, probabilities / probabilities.sum(axis=-1, keepdims=True))[..., :-1]
 
 
 def shaped(problem: Problem, table: NDArray[Any]) -> NDArray[Any]:

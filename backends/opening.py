@@ -12,12 +12,11 @@ from qiskit.transpiler import Target
 from qiskit_ibm_runtime import IBMBackend, QiskitRuntimeService, fake_provider
 from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
-from amplearn.backends.base import Backend
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.fake import FakeDevice
 from amplearn.backends.device.options import DeviceOptions, IBMOptions
+from amplearn.backends.device.run import DeviceRun
 from amplearn.backends.device.sampler import SamplerDevice
-from amplearn.backends.ibm.backend import IBMDevice
 from amplearn.core.errors import InputError, look_up
 
 _O = TypeVar("_O", bound=DeviceOptions)
@@ -38,17 +37,23 @@ def _snapshot(name: str) -> Calibration:
     return Calibration.of(look_up("fake device", name, fakes)())
 
 
-def _from_name(name: str, options: dict[str, Any]) -> Backend:
+def _on_ibm(device: str | None, service: QiskitRuntimeService | None, options: dict[str, Any]) -> DeviceRun:
+    from amplearn.backends.ibm.run import IBMRun
+
+    return IBMRun(device, service, _parsed(IBMOptions, options))
+
+
+def _from_name(name: str, options: dict[str, Any]) -> DeviceRun:
     kind, _, device = name.partition(":")
     if kind == "fake":
-        return FakeDevice(name, _snapshot(device), _parsed(DeviceOptions, options))
+        return DeviceRun(FakeDevice(name, _snapshot(device), _parsed(DeviceOptions, options)))
     if name == "ibm:":
         raise InputError('"ibm:" names no device. Write ibm:NAME, or ibm for the least busy.')
     full_name = device if "_" in device else f"ibm_{device}"
-    return IBMDevice(full_name if device else None, None, _parsed(IBMOptions, options))
+    return _on_ibm(full_name if device else None, None, options)
 
 
-def _from_sampler(sampler: BaseSamplerV2, options: dict[str, Any]) -> Backend:
+def _from_sampler(sampler: BaseSamplerV2, options: dict[str, Any]) -> DeviceRun:
     own = getattr(sampler, "backend", None)
     own = own() if inspect.ismethod(own) else own
     target = options.pop("target", getattr(sampler, "target", None))
@@ -69,10 +74,10 @@ def _from_sampler(sampler: BaseSamplerV2, options: dict[str, Any]) -> Backend:
         calibration = Calibration(type(sampler).__name__, target)
     else:
         raise InputError(f"A {type(sampler).__name__} does not say what it runs on. Give target=backend.target too.")
-    return SamplerDevice(sampler, calibration, _parsed(DeviceOptions, options))
+    return DeviceRun(SamplerDevice(sampler, calibration, _parsed(DeviceOptions, options)))
 
 
-def open_device(device: object, /, **options: Any) -> Backend:
+def open_device(device: object, /, **options: Any) -> DeviceRun:
     """The backend for fake:NAME, ibm, ibm:NAME, a `QiskitRuntimeService`, a `BackendV2` or a `BaseSamplerV2`.
 
     `options` are the fields of `DeviceOptions` and, on IBM's devices, of `IBMOptions`. A sampler that has no backend
@@ -81,11 +86,11 @@ def open_device(device: object, /, **options: Any) -> Backend:
     if isinstance(device, str):
         return _from_name(device, options)
     if isinstance(device, QiskitRuntimeService) and not device.is_local:
-        return IBMDevice(None, device, _parsed(IBMOptions, options))
+        return _on_ibm(None, device, options)
     if isinstance(device, IBMBackend):
-        return IBMDevice(device.name, device.service, _parsed(IBMOptions, options))
+        return _on_ibm(device.name, device.service, options)
     if isinstance(device, FakeBackendV2 | GenericBackendV2):
-        return FakeDevice(device.name, Calibration.of(device), _parsed(DeviceOptions, options))
+        return DeviceRun(FakeDevice(device.name, Calibration.of(device), _parsed(DeviceOptions, options)))
     if isinstance(device, BackendV2):
         return _from_sampler(BackendSamplerV2(backend=device), options)
     if isinstance(device, BaseSamplerV2):

@@ -34,7 +34,9 @@ class DeviceRecord:
     expected_error: float
     raw_error: float
     samples: Floats = field(repr=False, compare=False)
-    """The chances of some actions, a row each, under `SAMPLE_COLUMNS`."""
+    """The probabilities of some actions, a row each, under `SAMPLE_COLUMNS`."""
+    provisional: bool = False
+    """Whether IBM had not settled some charge, so that `qpu_seconds` holds an estimate for it."""
 
     @property
     def few_shots(self) -> bool:
@@ -52,6 +54,7 @@ class DeviceRecord:
             executions=sum(record.executions for record in records),
             qpu_seconds=sum(record.qpu_seconds for record in records),
             billed=any(record.billed for record in records),
+            provisional=any(record.provisional for record in records),
             shots=max(record.shots for record in records),
             fewest_shots=min(record.fewest_shots for record in records),
             tiles=max(record.tiles for record in records),

@@ -9,6 +9,8 @@ class Reference(Backend):
     """Runs no circuit, so it has no Trotter error and needs no cross-check."""
 
     name = "reference"
+    exact = True
+    portable = True
 
     def estimate(self, problem: Problem, shots: int | None = None) -> Estimate:
         checked_request(problem, shots)

@@ -28,6 +28,7 @@ _FACTORIES: dict[str, Callable[..., Backend]] = {
     "aer": partial(_aer, None),
     "aer:statevector": partial(_aer, "statevector"),
     "aer:density-matrix": partial(_aer, "density_matrix"),
+    "aer:mps": partial(_aer, "matrix_product_state"),
     "fake:fez": partial(_device, "fake:fez"),
     "ibm": partial(_device, "ibm"),
 }

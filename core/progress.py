@@ -1,10 +1,15 @@
-"""A progress bar for long work. It draws on a terminal only."""
+"""What long work tells its user while it runs."""
 
 import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
 _T = TypeVar("_T")
+
+
+def notify(message: str) -> None:
+    """Say something on standard error, such as that money was spent or stored results were used."""
+    print(message, file=sys.stderr)
 
 
 def track(items: Iterable[_T], description: str, total: int | None = None) -> Iterable[_T]:

@@ -75,7 +75,7 @@ def check(
 ) -> Checked:
     """Run `problems` random problems of each kind. A kind that the backend cannot hold is skipped, with the reason."""
     device, rng = get_backend(backend), generator(seed)
-    if device.name == "reference" and shots is None:
+    if device.exact and shots is None:
         shots = _REFERENCE_SHOTS
     cases = dict(_cases(count("problems", problems, maximum=MAX_PROBLEMS), rng))
     rows: dict[str, dict[str, object]] = {}

@@ -1,63 +1,74 @@
-"""What all devices share: planning, pricing, the budget and the dry run."""
+"""What all devices do: plan the jobs of a call, and execute them. They keep no state of a run."""
 
-from abc import abstractmethod
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from amplearn.backends.base import Backend, Estimate
-from amplearn.backends.device.jobs import Bill, JobPlan
+from amplearn.backends.base import Backend, Estimate, Job, Result
+from amplearn.backends.device.jobs import Cost, JobPlan
 from amplearn.backends.device.options import DeviceOptions, Request
 from amplearn.backends.device.planner import Planner
-from amplearn.backends.device.rehearsal import Rehearsal
-from amplearn.core.checks import count
-from amplearn.core.errors import BudgetError, Stopped
+from amplearn.core.checks import Seed, generator
 from amplearn.qcircuits.problem import Problem
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
 
 
+class Call(Job, ABC):
+    """The jobs that one call's requests share."""
+
+    @abstractmethod
+    def gather(self) -> list[Result]:
+        """Wait for the jobs, and return a result for each request."""
+
+    def result(self) -> Result:
+        return self.gather()[0]
+
+
+class FinishedCall(Call):
+    """A call whose results are there."""
+
+    def __init__(self, results: list[Result]) -> None:
+        self._results = results
+
+    def gather(self) -> list[Result]:
+        return self._results
+
+    def done(self) -> bool:
+        return True
+
+    def cancel(self) -> None:
+        """Do nothing, since nothing is left to stop."""
+
+
 class Device(Backend):
-    """A backend that runs compiled circuits on a calibrated device."""
+    """A backend that runs compiled circuits on a calibrated device. It is used through a `DeviceRun`."""
+
+    is_device = True
 
     def __init__(self, name: str, options: DeviceOptions) -> None:
         self.name = name
         self.synthesis = options.synthesis
         self.options = options
-        self._spent = 0.0
-        self._rehearsed = False
 
     @property
     @abstractmethod
     def planner(self) -> Planner:
         """The planner for the device's present calibration."""
 
-    @property
-    def spent(self) -> float:
-        """The QPU seconds that the run has used or committed. Off IBM's devices, what they would have taken."""
-        return self._spent
-
     def request(self, problem: Problem, shots: int | None, *, deciding: bool = False) -> Request:
-        """A call as this device will treat it."""
+        """A problem as this device will treat it."""
         return Request(problem, shots, self.synthesis, deciding)
 
     def estimate(self, problem: Problem, shots: int | None = None) -> Estimate:
-        return Bill().add(self.planner.jobs(self.request(problem, shots))).estimate()
+        return Cost().add(self.planner.jobs([self.request(problem, shots)])).estimate()
 
-    def approve(self, problem: Problem, shots: int | None = None, *, calls: int = 1) -> None:
-        request = self.request(problem, shots, deciding=True)
-        if not self._rehearsed:  # a rehearsal knows more than the first trial tells
-            unpaid = self.unpaid(0, count("calls", calls))
-            self._begin(calls, Bill().add(self.planner.jobs(request) if unpaid else [], unpaid))
-
-    def rehearse(self, work: Callable[[Backend], object]) -> None:
-        if self.options.budget is not None or self.options.dry_run:
-            rehearsal = Rehearsal(self)
-            work(rehearsal)
-            self._begin(rehearsal.calls, rehearsal.bill)
-            self._rehearsed = True
+    def estimate_all(self, problems: Sequence[Problem], shots: int | None = None) -> Estimate:
+        requests = [self.request(problem, shots, deciding=True) for problem in problems]
+        return Cost().add(self.planner.jobs(requests)).estimate()
 
     def circuit(self, problem: Problem) -> "QuantumCircuit":
         request = self.request(problem, None)
@@ -65,34 +76,14 @@ class Device(Backend):
             return super().circuit(problem)
         return self.planner.parts(request, np.arange(1))[0].template.bound(request.flat)
 
-    def unpaid(self, first: int, calls: int) -> int:
-        """How many of the `calls` that start `first` calls from now are yet to be sent."""
-        return calls
 
-    def _begin(self, calls: int, bill: Bill) -> None:
-        """A piece of work of so many calls is about to start."""
-        self._authorise(bill)
+class LocalDevice(Device):
+    """A device whose jobs need no ledger: a fake one, or a user's own sampler."""
 
-    def _authorise(self, bill: Bill) -> None:
-        """Stop here for a dry run, or if the bill is more than is left of the budget."""
-        self._rehearsed = False
-        budget, seconds = self.options.budget, bill.estimate().qpu_seconds
-        needed = seconds + self.spent
-        over = budget is not None and seconds > 0 and needed > budget
-        spent = f", after the {self.spent:,.1f} already spent" if self.spent else ""
-        verdict = "" if budget is None else f"{'over' if over else 'within'} the budget of {budget:g}{spent}"
-        if self.options.dry_run:
-            ending = f", {verdict}" if verdict and bill.items else ""
-            raise Stopped(f"Dry run on {self.name}: nothing was sent.\n{bill.describe()}{ending}")
-        if over:
-            raise BudgetError(
-                f"This needs about {seconds:,.1f} QPU seconds, {verdict}, so it was not sent. Ask for fewer trials, "
-                f"problems or shots, or allow it with --budget {np.ceil(1.1 * needed):.0f} (budget= in Python)."
-            )
+    @abstractmethod
+    def execute(self, requests: Sequence[Request], jobs: Sequence[JobPlan], rng: np.random.Generator) -> Call:
+        """Start the jobs that were planned for `requests`."""
 
-    def _commit(self, request: Request) -> list[JobPlan]:
-        """The jobs of a request, booked against the budget."""
-        jobs = self.planner.jobs(request)
-        self._authorise(Bill().add(jobs))
-        self._spent += sum(job.seconds for job in jobs)
-        return jobs
+    def submit(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Job:
+        requests = [self.request(problem, shots)]
+        return self.execute(requests, self.planner.jobs(requests), generator(seed))

@@ -1,49 +1,40 @@
 """A device's calibration snapshot on Aer: the same compiled circuits, each tile under its own qubits' noise."""
 
-import dataclasses
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from amplearn.backends.aer.simulator import Simulation, require_memory
-from amplearn.backends.base import FinishedJob, Job, Result, pick
-from amplearn.backends.device.backend import Device
+from amplearn.backends.device.backend import Call, FinishedCall, LocalDevice
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.compiler import Compiled
-from amplearn.backends.device.jobs import Block
+from amplearn.backends.device.jobs import Block, JobPlan
 from amplearn.backends.device.noise import with_noise
 from amplearn.backends.device.options import DeviceOptions, Request
 from amplearn.backends.device.planner import Planner
-from amplearn.backends.device.results import Readings, Tally, misread
-from amplearn.core.checks import Floats, Seed, generator
+from amplearn.backends.device.results import Accumulator, Readings, misread
+from amplearn.core.checks import Floats
 from amplearn.core.errors import InputError
-from amplearn.qcircuits.problem import Problem
 
 MAX_QUBITS = 12  # of one tile, whose density matrix then takes about half a minute a problem
 
 
-class FakeDevice(Device):
+class FakeDevice(LocalDevice):
     """Without shots it returns probabilities. Like Qiskit's fakes, it has no crosstalk, drift or idle noise."""
+
+    portable = True
 
     def __init__(self, name: str, calibration: Calibration, options: DeviceOptions) -> None:
         super().__init__(name, options)
-        self._planner = Planner(calibration, options.tiles)
+        self._planner = Planner(calibration, options)
 
     @property
     def planner(self) -> Planner:
         return self._planner
 
-    def submit(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Job:
-        return FinishedJob(self._run(self.request(problem, shots), generator(seed)))
-
-    def decide(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Result:
-        rng = generator(seed)
-        result = self._run(self.request(problem, shots, deciding=True), rng)
-        return dataclasses.replace(result, choice=pick(result.uncorrected, rng))
-
-    def _run(self, request: Request, rng: np.random.Generator) -> Result:
-        jobs = self._commit(request)
-        blocks = [block for job in jobs for block in job.blocks]
+    def execute(self, requests: Sequence[Request], jobs: Sequence[JobPlan], rng: np.random.Generator) -> Call:
+        blocks, shots = [block for job in jobs for block in job.blocks], requests[0].shots
         qubits = max((len(block.qubits[0]) for block in blocks), default=0)
         if qubits > MAX_QUBITS:
             raise InputError(
@@ -51,13 +42,13 @@ class FakeDevice(Device):
                 "Use fewer clips or the compressed form; --dry-run still prices it."
             )
         require_memory(qubits, "density_matrix")
-        tally = Tally(request, request.shots, corrected=self.options.correct is not False)
+        gathered = Accumulator(requests, shots, self.options)
         for block in blocks:
-            shares = self._simulate(request, block)
-            if request.shots is not None:
-                shares = rng.multinomial(request.shots, shares / shares.sum(axis=1, keepdims=True)) / request.shots
-            tally.add(block, Readings.dense(shares))
-        return tally.result(self.name, jobs)
+            shares = self._simulate(requests[block.request], block)
+            if shots is not None:
+                shares = rng.multinomial(shots, shares / shares.sum(axis=1, keepdims=True)) / shots
+            gathered.add(block, Readings.dense(shares))
+        return FinishedCall(gathered.results(self.name, jobs))
 
     def _simulate(self, request: Request, block: Block) -> Floats:
         compiled, angles = self._planner.layouts[block.template].compiled, self._planner.angles(request, block)

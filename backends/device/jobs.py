@@ -4,17 +4,24 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from amplearn.backends.base import Estimate
+from amplearn.core.checks import Floats
 from amplearn.core.errors import DeviceError
 
 Shots: TypeAlias = NDArray[np.uint8]  # (sets, shots, bytes), packed as in Qiskit's BitArray
 
-JOB_SECONDS = 2.0
+# IBM's charge is about JOB_SECONDS + SET_SECONDS x parameter sets + the executions' time. See benchmarks/charges.py.
+JOB_SECONDS = 2.6
+SET_SECONDS = 270e-6
+EXECUTION_SECONDS = 15e-6  # besides the circuit, and the rest that follows it
+
+MAX_JOB_SETS = 10_000
+MAX_JOB_INSTRUCTIONS = 26_800_000  # of the control system, on one qubit
 MAX_JOB_EXECUTIONS = 10_000_000
 MAX_JOB_BYTES = 40_000_000  # IBM's limit is 50 MB, and the size is only estimated
 
@@ -23,9 +30,10 @@ MAX_JOB_BYTES = 40_000_000  # IBM's limit is 50 MB, and the size is only estimat
 class Block:
     """Rows that share a circuit. Row i runs on tile i % tiles, in parameter set i // tiles.
 
-    For each row, `patterns` holds the bits of its valid outcomes and `predicted` their chances in a faultless run.
+    For each row, `patterns` holds the bits of its valid outcomes and `predicted` their faultless probabilities.
     `qubits` holds each tile's qubits, and `flips` (tiles, bits, 2) the readout errors of those that are read.
-    `seconds` is the time that one execution takes.
+    `seconds` is the time that one execution takes. `request` says which of a call's problems the rows belong to, and
+    `read` which of a tile's qubits are read. Ledgers store these fields under their names.
     """
 
     template: str
@@ -38,6 +46,8 @@ class Block:
     gates: int
     expected_error: float
     seconds: float
+    request: int = 0
+    read: list[int] = field(default_factory=list)
 
     @property
     def sets(self) -> int:
@@ -56,31 +66,46 @@ class Block:
 
 @dataclass(frozen=True)
 class JobPlan:
-    """One job. `billed_shots` exceeds `shots` when twirling rounds them up."""
+    """One job. `billed_shots` exceeds `shots` when twirling rounds them up. `corrected` refers to the readout."""
 
     shots: int
     billed_shots: int
     blocks: list[Block]
+    twirled: bool = False
+    corrected: bool = False
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "JobPlan":
         """Undo `dataclasses.asdict`."""
-        return cls(stored["shots"], stored["billed_shots"], [Block(**block) for block in stored["blocks"]])
+        return cls(**stored | {"blocks": [Block(**block) for block in stored["blocks"]]})
 
     @property
-    def rows(self) -> list[int]:
-        """The problem's rows that this job runs."""
-        return [row for block in self.blocks for row in block.rows]
+    def rows(self) -> list[tuple[int, int]]:
+        """The (request, row) of each problem that this job runs."""
+        return [(block.request, row) for block in self.blocks for row in block.rows]
+
+    @property
+    def sets(self) -> int:
+        """How many parameter sets the device loads."""
+        return sum(block.sets for block in self.blocks)
 
     @property
     def executions(self) -> int:
         """How many times the device runs a circuit."""
-        return self.billed_shots * sum(block.sets for block in self.blocks)
+        return self.billed_shots * self.sets
 
     @property
     def seconds(self) -> float:
         """The estimated QPU time."""
-        return JOB_SECONDS + self.billed_shots * sum(block.sets * block.seconds for block in self.blocks)
+        running = self.billed_shots * sum(block.sets * block.seconds for block in self.blocks)
+        return JOB_SECONDS + SET_SECONDS * self.sets + running
+
+    def with_readout(self, errors: Floats) -> "JobPlan":
+        """The plan with the readout errors (device's qubits, 2) of a calibration."""
+        if self.twirled:  # twirling flips each bit half of the time, which evens the two errors out
+            errors = (errors + errors[:, ::-1]) / 2
+        blocks = [replace(block, flips=errors[np.array(block.qubits)[:, block.read]].tolist()) for block in self.blocks]
+        return replace(self, blocks=blocks)
 
     def trimmed(self, arrays: Sequence[Shots]) -> list[Shots]:
         """A job's result cut to the shots that were asked for. It is refused if any are missing."""
@@ -92,75 +117,85 @@ class JobPlan:
         return arrays
 
 
-def split(plan: JobPlan, sizes: Sequence[tuple[int, int]]) -> Iterator[JobPlan]:
-    """Cut a plan into jobs within IBM's limits. `sizes` holds the bytes of each block's circuit and of one set."""
+class Size(NamedTuple):
+    """What a block adds to a job: the bytes of its circuit, and the bytes and control instructions of each set."""
+
+    circuit_bytes: int
+    set_bytes: int
+    set_instructions: int
+
+
+def split(plan: JobPlan, sizes: Sequence[Size]) -> Iterator[JobPlan]:
+    """Cut a plan into jobs within IBM's limits. `sizes` has an entry for each block."""
+    limits = np.array([min(MAX_JOB_EXECUTIONS // plan.billed_shots, MAX_JOB_SETS), MAX_JOB_BYTES, MAX_JOB_INSTRUCTIONS])
     blocks: list[Block] = []
-    sets_left, bytes_left = MAX_JOB_EXECUTIONS // plan.billed_shots, MAX_JOB_BYTES
-    for block, (circuit_bytes, set_bytes) in zip(plan.blocks, sizes, strict=True):
+    left = limits
+    for block, size in zip(plan.blocks, sizes, strict=True):
+        once, each = np.array([0, size.circuit_bytes, 0]), np.array([1, size.set_bytes, size.set_instructions])
         while block.rows:
-            sets = min(block.sets, sets_left, (bytes_left - circuit_bytes) // set_bytes)
+            sets = min(block.sets, int(((left - once) // each).min()))
             if sets > 0:
                 rows = sets * len(block.qubits)
                 blocks.append(block.part(slice(rows)))
                 block = block.part(slice(rows, None))
-                sets_left, bytes_left = sets_left - sets, bytes_left - circuit_bytes - sets * set_bytes
+                left = left - once - sets * each
             elif blocks:
                 yield replace(plan, blocks=blocks)
-                blocks, sets_left, bytes_left = [], MAX_JOB_EXECUTIONS // plan.billed_shots, MAX_JOB_BYTES
+                blocks, left = [], limits
             else:
                 raise DeviceError("One circuit is larger than IBM lets a job be. Use fewer shots, steps or tiles.")
     if blocks:
         yield replace(plan, blocks=blocks)
 
 
-_LABELS = 2  # the commonest circuits are named
-
-
 @dataclass
-class Bill:
-    """Planned jobs, each with the number of times that a loop would run its like."""
+class Cost:
+    """The cost estimate of planned jobs, as running totals."""
 
-    items: list[tuple[JobPlan, int]] = field(default_factory=list)
+    jobs: int = 0
+    executions: int = 0
+    seconds: float = 0.0
+    shots: set[int] = field(default_factory=set)
+    circuits: Counter[str] = field(default_factory=Counter)
+    summed_error: float = 0.0
+    tiles: int = 0
+    qubits: int = 0
+    gates: int = 0
 
-    def add(self, jobs: Sequence[JobPlan], times: int = 1) -> "Bill":
-        """Add one call's jobs."""
-        self.items += [(job, times) for job in jobs]
+    def add(self, jobs: Sequence[JobPlan], times: int = 1) -> "Cost":
+        """Add one call's jobs, or those of so many calls like it."""
+        for job in jobs if times else []:
+            self.jobs += times
+            self.executions += times * job.executions
+            self.seconds += times * job.seconds
+            self.shots.add(job.shots)
+            for block in job.blocks:
+                self.circuits[block.label] += times * len(block.rows)
+                self.summed_error += times * len(block.rows) * block.expected_error
+                self.tiles = max(self.tiles, len(block.qubits))
+                self.qubits = max(self.qubits, len(block.qubits) * len(block.qubits[0]))
+                self.gates = max(self.gates, block.gates)
         return self
-
-    def _blocks(self) -> list[tuple[Block, int]]:
-        return [(block, times * len(block.rows)) for job, times in self.items for block in job.blocks]
 
     def estimate(self) -> Estimate:
         """The totals."""
-        blocks = self._blocks()
-        rows = sum(rows for _, rows in blocks)
-        return Estimate(
-            jobs=sum(times for _, times in self.items),
-            executions=sum(times * job.executions for job, times in self.items),
-            qubits=max((len(block.qubits) * len(block.qubits[0]) for block, _ in blocks), default=0),
-            gates=max((block.gates for block, _ in blocks), default=0),
-            qpu_seconds=sum(times * job.seconds for job, times in self.items),
-            shots=max((job.shots for job, _ in self.items), default=None),
-            expected_error=sum(rows * block.expected_error for block, rows in blocks) / max(rows, 1),
-        )
+        error = self.summed_error / max(self.circuits.total(), 1)
+        shots = max(self.shots, default=None)
+        return Estimate(self.jobs, self.executions, self.qubits, self.gates, self.seconds, shots, error)
 
-    def describe(self) -> str:
-        """The totals, a line each."""
-        total, blocks = self.estimate(), self._blocks()
-        if not blocks:
-            return "  There is nothing to send."
-        labels: Counter[str] = Counter()
-        for block, rows in blocks:
-            labels[block.label] += rows
-        lines = {
-            "problems": f"{sum(rows for _, rows in blocks):,}",
-            "circuits": "; ".join(dict(labels.most_common(_LABELS))) + "; ..." * (len(labels) > _LABELS),
-            "side by side": f"up to {max(len(block.qubits) for block, _ in blocks)}",
-            "jobs": f"{total.jobs:,}",
-            "shots": "up to " * (len({job.shots for job, _ in self.items}) > 1) + f"{total.shots:,}",
-            "executions": f"{total.executions:,}",
-            "two-qubit gates": f"up to {total.gates:,} a problem",
-            "expected error": f"{total.expected_error:.2%} of the policy, besides readout and shot noise",
-            "QPU seconds": f"{total.qpu_seconds:,.1f}",
+    def lines(self) -> dict[str, str]:
+        """The totals in words, under their labels."""
+        circuits = [label for label, _ in self.circuits.most_common(2)]
+        if len(self.circuits) > 2:
+            circuits.append("...")
+        return {
+            "problems": f"{self.circuits.total():,}",
+            "circuits": "; ".join(circuits),
+            "side by side": f"up to {self.tiles}",
+            "jobs": f"{self.jobs:,}",
+            "shots": f"up to {max(self.shots):,}" if len(self.shots) > 1 else f"{max(self.shots):,}",
+            "executions": f"{self.executions:,}",
+            "two-qubit gates": f"up to {self.gates:,} a problem",
+            "expected error": f"{self.estimate().expected_error:.2%} of the policy, besides readout and shot noise",
+            "QPU seconds": f"{self.seconds:,.1f}",
         }
-        return "\n".join(f"  {name:<17}{value}" for name, value in lines.items())

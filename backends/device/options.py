@@ -35,6 +35,10 @@ class DeviceOptions:
         The most problems to run side by side. By default as many as fit on good qubits.
     correct
         Whether to correct the readout. By default wherever the calibration is known to be the device's own.
+    decoupling
+        Fill idle time with XY4 pulses.
+    twirling
+        Twirl two-qubit gates and measurements with random Paulis.
     budget
         The most QPU seconds that the run may spend: 60 on IBM's devices, and unlimited elsewhere.
     dry_run
@@ -44,6 +48,8 @@ class DeviceOptions:
     synthesis: Synthesis | None = None
     tiles: int | None = None
     correct: bool | None = None
+    decoupling: bool = False
+    twirling: bool = False
     budget: float | None = None
     dry_run: bool = False
 
@@ -54,6 +60,14 @@ class DeviceOptions:
         if self.budget is not None and not (isinstance(self.budget, numbers.Real) and 0 <= self.budget < math.inf):
             raise InputError(f"budget must be a finite number of QPU seconds, 0 or more, but is {self.budget}.")
 
+    def corrects(self, request: "Request") -> bool:
+        """Whether a request's readout is corrected. A lone shot that an agent acts on is not."""
+        return self.correct is not False and not request.frugal
+
+    def key_settings(self) -> tuple[object, ...]:
+        """The options under which stored shots no longer answer a call. Ledgers hold a digest of them."""
+        return self.twirling, self.decoupling
+
 
 @dataclass(frozen=True, kw_only=True)
 class IBMOptions(DeviceOptions):
@@ -62,23 +76,17 @@ class IBMOptions(DeviceOptions):
     Parameters
     ----------
     instance
-        The name or CRN of the instance to use. A paid one must be named, here or in the saved account.
+        The name or CRN of the instance to use. A paid one must be named here, or be given a `budget`.
     ledger
-        The run's SQLite file. The same calls with the same file go on from it. By default a run has a file of its
-        own in the user's data folder, and is taken up again only if it was cut off.
+        The run's SQLite file. The same calls with the same file go on from it. By default a script has one file
+        in the user's data folder, which it takes up again only if it was cut off.
     wait
         If false, raise `Stopped` rather than wait for a job.
-    decoupling
-        Fill idle time with XY4 pulses.
-    twirling
-        Twirl two-qubit gates and measurements with random Paulis.
     """
 
     instance: str | None = None
     ledger: str | os.PathLike[str] | None = None
     wait: bool = True
-    decoupling: bool = False
-    twirling: bool = False
 
 
 def twirled_shots(shots: int) -> tuple[int, int]:

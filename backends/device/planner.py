@@ -2,23 +2,27 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from qiskit import QuantumCircuit
 
 from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.compiler import require_runnable, tiled_circuit
-from amplearn.backends.device.jobs import MAX_JOB_EXECUTIONS, Block, JobPlan, split
-from amplearn.backends.device.options import DEFAULT_SHOTS, Request, twirled_shots
+from amplearn.backends.device.compiler import Compiled, gate_counts, require_runnable, tiled_circuit
+from amplearn.backends.device.jobs import EXECUTION_SECONDS, MAX_JOB_EXECUTIONS, Block, JobPlan, Size, split
+from amplearn.backends.device.options import DEFAULT_SHOTS, DeviceOptions, Request, twirled_shots
 from amplearn.backends.device.steps import Layout, lay_out, least_error
 from amplearn.core.checks import Floats, Integers, count
 from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import RARE, Part
 
-LOST_TURNS = 1e-3  # the chance that a learner is left without a valid shot
-OVERHEAD_SECONDS = 100e-6  # of an execution, besides its circuit and the rest that follows it
+LOST_TURNS = 1e-3  # the probability that a learner is left without a valid shot
 _INSTRUCTION_BYTES, _ANGLE_BYTES = 250, 11  # in a request; the first allows for twirling and decoupling
+# What IBM counts towards its limit on control instructions: 50 to start a parameter set, 10 to measure, and for gates:
+_SET_INSTRUCTIONS = 60
+_INSTRUCTIONS = {"rz": 1, "sx": 2, "x": 2, "cx": 5, "cz": 5, "ecr": 5, "reset": 17}
+_PROTECTION_INSTRUCTIONS = 16  # the most that twirling, or decoupling, adds to a qubit for each two-qubit gate
 
 
 @dataclass
@@ -26,40 +30,46 @@ class Planner:
     """Plans jobs, and remembers the layout behind each of their blocks."""
 
     calibration: Calibration
-    most_tiles: int | None
-    twirling: bool = False
+    options: DeviceOptions
     layouts: dict[str, Layout] = field(default_factory=dict)
 
     def parts(self, request: Request, rows: Integers) -> list[Part]:
         """The template of each of these flat rows."""
         flat, exact = request.flat.take(rows), request.exact[rows]
         if request.synthesis is None:
-            parts = list(least_error(flat, exact, self.calibration, self.most_tiles))
+            parts = list(least_error(flat, exact, self.calibration, self.options.tiles))
         else:
             parts = flat.plan(request.synthesis, exact)
         return [part._replace(rows=rows[part.rows]) for part in parts]
 
-    def jobs(self, request: Request, rows: Integers | None = None, shots: int | None = None) -> list[JobPlan]:
-        """The jobs for a request, or for some `rows` of one whose other rows took `shots`."""
-        parts = self.parts(request, np.arange(len(request.exact)) if rows is None else rows)
-        blocks = [self._block(request, part) for part in parts]
-        if shots is None:
-            needed = (self._shots_needed(request, block) for block in blocks)
-            shots = max(needed, default=1) if request.frugal else request.shots or DEFAULT_SHOTS
-        shots = count("shots", shots, maximum=MAX_JOB_EXECUTIONS)
-        billed = math.prod(twirled_shots(shots)) if self.twirling else shots
-        return list(split(JobPlan(shots, billed, blocks), [self._bytes(block) for block in blocks]))
+    def jobs(
+        self, requests: Sequence[Request], rows: Sequence[Integers] | None = None, shots: int | None = None
+    ) -> list[JobPlan]:
+        """The jobs that a call's requests share, or those for some `rows` of each, whose other rows took `shots`."""
+        blocks = [
+            self._block(index, request, part)
+            for index, request in enumerate(requests)
+            for part in self.parts(request, np.arange(len(request.exact)) if rows is None else rows[index])
+        ]
+        if not blocks:
+            return []
+        first, twirling = requests[0], self.options.twirling
+        if shots is None and first.frugal:
+            shots = max(self._shots_needed(requests[block.request], block) for block in blocks)
+        shots = count("shots", shots or first.shots or DEFAULT_SHOTS, maximum=MAX_JOB_EXECUTIONS)
+        billed = math.prod(twirled_shots(shots)) if twirling else shots
+        plan = JobPlan(shots, billed, blocks, twirled=twirling, corrected=self.options.corrects(first))
+        sizes = [self._size(block, twirled_shots(shots)[0] if twirling else 1) for block in blocks]
+        return list(split(plan.with_readout(self.calibration.readout_errors), sizes))
 
-    def _block(self, request: Request, part: Part) -> Block:
+    def _block(self, index: int, request: Request, part: Part) -> Block:
         template = part.template
-        if template.mixed and self.twirling:
+        if template.mixed and self.options.twirling:
             raise InputError("Decay and hops need mid-circuit reset, which twirling cannot handle. Leave twirling out.")
-        layout = self.layouts[repr(template)] = lay_out(template, self.calibration, self.most_tiles)
+        layout = self.layouts[repr(template)] = lay_out(template, self.calibration, self.options.tiles)
         sets = math.ceil(len(part.rows) / len(layout.tiles))
         tiles = layout.tiles[: math.ceil(len(part.rows) / sets)]  # the best that get by with as few sets
         flips = self.calibration.readout_errors[tiles[:, layout.compiled.read]]
-        if self.twirling:  # it flips each bit half of the time, which evens the two errors out
-            flips = (flips + flips[..., ::-1]) / 2
         return Block(
             template=repr(template),
             label=template.label,
@@ -70,7 +80,9 @@ class Planner:
             flips=flips.tolist(),
             gates=layout.compiled.gates,
             expected_error=float(layout.error(part.predicted, request.exact[part.rows]).mean()),
-            seconds=self.calibration.rest + OVERHEAD_SECONDS + layout.compiled.duration,
+            seconds=self.calibration.rest + EXECUTION_SECONDS + layout.compiled.duration,
+            request=index,
+            read=list(layout.compiled.read),
         )
 
     def _shots_needed(self, request: Request, block: Block) -> int:
@@ -81,26 +93,41 @@ class Planner:
         needed = math.log(LOST_TURNS) / math.log1p(-np.clip(chance, RARE, 1 - LOST_TURNS / 2))
         return min(math.ceil(needed), DEFAULT_SHOTS)
 
-    def _bytes(self, block: Block) -> tuple[int, int]:
-        circuit, tiles = self.layouts[block.template].compiled.circuit, len(block.qubits)
-        return tiles * len(circuit) * _INSTRUCTION_BYTES, tiles * (circuit.num_parameters + 1) * _ANGLE_BYTES
+    def _size(self, block: Block, randomisations: int) -> Size:
+        compiled, tiles = self.layouts[block.template].compiled, len(block.qubits)
+        added = _PROTECTION_INSTRUCTIONS * compiled.gates * (self.options.twirling + self.options.decoupling)
+        return Size(
+            circuit_bytes=tiles * len(compiled.circuit) * _INSTRUCTION_BYTES,
+            set_bytes=tiles * (compiled.circuit.num_parameters + 1) * _ANGLE_BYTES,
+            set_instructions=randomisations * (_control_instructions(compiled) + added),
+        )
 
     def angles(self, request: Request, block: Block) -> Floats:
         """The compiled circuit's angles for each row of a block."""
         layout = self.layouts[block.template]
         return layout.compiled.angles(layout.template.values(request.flat.take(np.array(block.rows))))
 
-    def pubs(self, request: Request, job: JobPlan) -> list[tuple[QuantumCircuit, Floats]]:
+    def pubs(self, requests: Sequence[Request], job: JobPlan) -> list[tuple[QuantumCircuit, Floats]]:
         """What a sampler runs for a job, checked against the device. Spare tiles of the last set repeat a row."""
         pubs = []
         for block in job.blocks:
             tiles = len(block.qubits)
             circuit = _tiled(self.layouts[block.template], tiles, self.calibration.target.num_qubits)
             spare = block.sets * tiles - len(block.rows)
-            angles = np.pad(self.angles(request, block), ((0, spare), (0, 0)), "edge").reshape(block.sets, -1)
+            angles = self.angles(requests[block.request], block)
+            angles = np.pad(angles, ((0, spare), (0, 0)), "edge").reshape(block.sets, -1)
             require_runnable(circuit, angles, self.calibration.target)
             pubs.append((circuit, angles))
         return pubs
+
+
+@functools.lru_cache(maxsize=256)
+def _control_instructions(compiled: Compiled) -> int:
+    """Those of one parameter set on the busiest qubit."""
+    counts = np.zeros(compiled.circuit.num_qubits, dtype=np.int64)
+    for (name, qubits), times in gate_counts(compiled.circuit).items():
+        counts[list(qubits)] += times * _INSTRUCTIONS.get(name, 5)
+    return _SET_INSTRUCTIONS + int(counts.max())
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,16 +1,16 @@
-"""From the bit patterns that a device read to raw and corrected frequencies of the valid outcomes."""
+"""From the bit patterns that a device read to results: post-selection, readout correction and the cross-check."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from amplearn.backends.base import Result, shaped
 from amplearn.backends.crosscheck import CrossCheck
 from amplearn.backends.device.jobs import Block, JobPlan, Shots
-from amplearn.backends.device.options import Request
+from amplearn.backends.device.options import DeviceOptions, Request
 from amplearn.backends.record import DeviceRecord, thinned
 from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.distances import condition, policy_distance
@@ -57,12 +57,12 @@ def first_valid(shots: Integers, valid: Integers) -> Integers:
     return np.take_along_axis(outcome, (outcome >= 0).argmax(axis=1, keepdims=True), axis=1)[:, 0]
 
 
-def misread(chances: Floats, flips: Floats) -> Floats:
-    """The chances (rows, 2^bits) of what is read, when bit j flips up and down with chances `flips[j]`."""
-    for bit, (up, down) in enumerate(flips):
-        halves = chances.reshape(len(chances), -1, 2, 2**bit)
-        chances = (np.array([[1 - up, down], [up, 1 - down]]) @ halves).reshape(chances.shape)
-    return chances
+def misread(probabilities: Floats, errors: Floats) -> Floats:
+    """The probabilities (rows, 2^bits) of what is read, when bit j flips up and down with probabilities `errors[j]`."""
+    for bit, (up, down) in enumerate(errors):
+        halves = probabilities.reshape(len(probabilities), -1, 2, 2**bit)
+        probabilities = (np.array([[1 - up, down], [up, 1 - down]]) @ halves).reshape(probabilities.shape)
+    return probabilities
 
 
 def onto_simplex(points: Floats) -> Floats:
@@ -81,17 +81,17 @@ def post_select(readings: Readings, valid: Integers) -> Floats:
     return np.stack([np.vecdot(readings.patterns == pattern[:, None], readings.shares) for pattern in valid.T], axis=1)
 
 
-def _weights(read: Integers, valid: Integers, flips: Floats) -> Floats:
+def _weights(read: Integers, valid: Integers, errors: Floats) -> Floats:
     """The inverse confusion matrix's entry for each valid outcome and each pattern read, (rows, outcomes, k)."""
     weights = np.ones((*valid.shape, read.shape[1]))
-    for bit, (up, down) in enumerate(flips.transpose(1, 2, 0)[..., None]):
-        one = ((read >> bit & 1) - up) / (1 - up - down)  # its mean is the chance that the bit was 1
+    for bit, (up, down) in enumerate(errors.transpose(1, 2, 0)[..., None]):
+        one = ((read >> bit & 1) - up) / (1 - up - down)  # its mean is the probability that the bit was 1
         weights *= np.where((valid >> bit & 1)[..., None], one[:, None], 1 - one[:, None])
     return weights
 
 
-def correct(readings: Readings, valid: Integers, flips: Floats, actions: int) -> tuple[Floats, Floats]:
-    """Undo independent readout errors `flips` (rows, bits, 2).
+def correct(readings: Readings, valid: Integers, errors: Floats, actions: int) -> tuple[Floats, Floats]:
+    """Undo independent readout errors `errors` (rows, bits, 2).
 
     Only the valid outcomes' rows of the inverse are formed, so the cost does not grow as 2^bits. Returns the outcomes
     (rows, outcomes), NaN where the correction leaves no valid ones, and the policy's variance for one shot
@@ -101,7 +101,7 @@ def correct(readings: Readings, valid: Integers, flips: Floats, actions: int) ->
     step = max(_NUMBERS // (valid.shape[1] * readings.patterns.shape[1]), 1)
     for first in range(0, len(valid), step):
         rows = slice(first, first + step)
-        weights, shares = _weights(readings.patterns[rows], valid[rows], flips[rows]), readings.shares[rows, None]
+        weights, shares = _weights(readings.patterns[rows], valid[rows], errors[rows]), readings.shares[rows, None]
         means = np.vecdot(weights, shares)
         total = means.sum(axis=1, keepdims=True)
         total[total <= 0] = np.nan
@@ -113,40 +113,78 @@ def correct(readings: Readings, valid: Integers, flips: Floats, actions: int) ->
     return outcomes, variance
 
 
-class Tally:
-    """`shots` is None where a fake device gives probabilities. A lone shot that an agent acts on is not corrected."""
+class Accumulator:
+    """Gathers the blocks of a call's jobs into a `Result` for each of its requests.
 
-    def __init__(self, request: Request, shots: int | None, *, corrected: bool) -> None:
-        self._request = request
-        self._shots = shots
-        self._corrected = corrected and not request.frugal
-        self._predicted, self._raw, self._outcomes = np.zeros((3, *request.exact.shape))
-        self._variance = np.zeros((len(request.exact), request.flat.actions))
-        self._choice = np.full(len(request.exact), -1)
+    `shots` is None where a fake device gives probabilities.
+    """
+
+    def __init__(self, requests: Sequence[Request], shots: int | None, options: DeviceOptions) -> None:
+        self._parts = [_RequestAccumulator(request, shots, options.corrects(request)) for request in requests]
 
     def add(self, block: Block, readings: Readings) -> None:
         """Post-select and correct what a block read."""
+        self._parts[block.request].add(block, readings)
+
+    def add_patterns(self, block: Block, patterns: Integers, *, choose: bool = True) -> None:
+        """Add the bit pattern of each of a block's shots, (rows, shots). An agent acts on the first valid one."""
+        self.add(block, Readings.of_shots(patterns, block.bits))
+        if choose:
+            self._parts[block.request].choose(block, patterns)
+
+    def add_shots(self, job: JobPlan, arrays: Sequence[Shots], *, choose: bool = True) -> None:
+        """Add the packed shots that a sampler returned for a job."""
+        for block, packed in zip(job.blocks, arrays, strict=True):
+            self.add_patterns(block, untile(packed, block), choose=choose)
+
+    def results(
+        self, device: str, jobs: Sequence[JobPlan], billed: float | None = None, *, provisional: bool = False
+    ) -> list[Result]:
+        """The results, once every block is in. The first carries the cost of the shared jobs.
+
+        `billed` is the QPU seconds that IBM charged, and `provisional` says that it has not settled them all.
+        """
+        cost = {
+            "jobs": len(jobs),
+            "executions": sum(job.executions for job in jobs),
+            "qpu_seconds": sum(job.seconds for job in jobs) if billed is None else billed,
+        }
+        common = {"name": device, "billed": billed is not None, "provisional": provisional}
+        return [
+            part.result(common | (dict.fromkeys(cost, 0) if index else cost)) for index, part in enumerate(self._parts)
+        ]
+
+
+class _RequestAccumulator:
+    def __init__(self, request: Request, shots: int | None, corrected: bool) -> None:
+        self._request = request
+        self._shots = shots
+        self._corrected = corrected
+        self._blocks: list[Block] = []
+        self._predicted, self._raw, self._outcomes = np.zeros((3, *request.exact.shape))
+        self._variance = np.zeros((len(request.exact), request.flat.actions))
+        self._choice: Integers | None = None
+
+    def add(self, block: Block, readings: Readings) -> None:
+        self._blocks.append(block)
         valid = np.array(block.patterns)
         raw = outcomes = post_select(readings, valid)
         if self._corrected:
-            flips = np.array(block.flips)[np.arange(len(valid)) % len(block.qubits)]
-            fixed, variance = correct(readings, valid, flips, self._request.flat.actions)
+            errors = np.array(block.flips)[np.arange(len(valid)) % len(block.qubits)]
+            fixed, variance = correct(readings, valid, errors, self._request.flat.actions)
             usable = ~np.isnan(fixed[:, :1]) & raw.any(axis=1, keepdims=True)
             outcomes, self._variance[block.rows] = np.where(usable, fixed, raw), np.where(usable, variance, 0)
         self._predicted[block.rows], self._raw[block.rows], self._outcomes[block.rows] = block.predicted, raw, outcomes
 
-    def add_shots(self, job: JobPlan, arrays: Sequence[Shots]) -> None:
-        """Add the shots that a sampler returned for a job."""
-        for block, packed in zip(job.blocks, arrays, strict=True):
-            shots = untile(packed, block)
-            self.add(block, Readings.of_shots(shots, block.bits))
-            if self._request.deciding:
-                first = first_valid(shots, np.array(block.patterns))
-                self._choice[block.rows] = np.where(first < 0, -1, first % self._request.flat.actions)
+    def choose(self, block: Block, patterns: Integers) -> None:
+        if self._request.deciding:
+            if self._choice is None:
+                self._choice = np.full(len(self._raw), -1)
+            first = first_valid(patterns, np.array(block.patterns))
+            self._choice[block.rows] = np.where(first < 0, -1, first % self._request.flat.actions)
 
-    def result(self, device: str, jobs: Sequence[JobPlan], billed: float | None = None) -> Result:
-        """The call's result, once every block is in. `billed` is the QPU seconds that IBM charged."""
-        problem, exact, shots = self._request.problem, self._request.exact, self._shots
+    def result(self, cost: dict[str, Any]) -> Result:
+        problem, shots = self._request.problem, self._shots
         counts = None if shots is None else np.rint(self._raw * shots).astype(np.int64)
         error = np.minimum(np.sqrt(self._variance / (shots or np.inf)), 0.5)
         result = Result(
@@ -154,24 +192,22 @@ class Tally:
             shots,
             outcome_counts=None if counts is None else shaped(problem, counts),
             uncorrected_outcomes=shaped(problem, self._raw),
-            choice=self._choice.reshape(problem.shape) if self._request.deciding else None,
+            choice=None if self._choice is None else self._choice.reshape(problem.shape),
             corrected_error=error.reshape(*problem.shape, problem.actions),
         )
-        simulated = self._outcomes if shots is None else None
         check = CrossCheck.of(
-            exact,
+            self._request.exact,
             self._predicted,
             ideal=False,
-            simulated=simulated,
+            simulated=self._outcomes if shots is None else None,
             counts=counts,
             shots=shots,
             corrected=self._outcomes,
         )
-        record = self._record(result, device, jobs, billed)
-        return dataclasses.replace(result, check=dataclasses.replace(check, device=record))
+        return dataclasses.replace(result, check=dataclasses.replace(check, device=self._record(result, cost)))
 
-    def _record(self, result: Result, device: str, jobs: Sequence[JobPlan], billed: float | None) -> DeviceRecord:
-        blocks, exact = [block for job in jobs for block in job.blocks], self._request.exact
+    def _record(self, result: Result, cost: dict[str, Any]) -> DeviceRecord:
+        blocks, exact = self._blocks, self._request.exact
         errors = policy_distance(self._raw, exact)
         columns: list[Floats] = [
             condition(shaped(self._request.problem, exact).sum(axis=-2)),
@@ -182,12 +218,7 @@ class Tally:
         ]
         samples = np.stack(columns, axis=-1).reshape(-1, len(columns))
         return DeviceRecord(
-            name=device,
             circuits=Counter(block.label for block in blocks for _ in block.rows),
-            jobs=len(jobs),
-            executions=sum(job.executions for job in jobs),
-            qpu_seconds=sum(job.seconds for job in jobs) if billed is None else billed,
-            billed=billed is not None,
             shots=self._shots or 0,
             fewest_shots=self._shots or 0,
             tiles=max((len(block.qubits) for block in blocks), default=0),
@@ -196,4 +227,5 @@ class Tally:
             expected_error=sum(block.expected_error * len(block.rows) for block in blocks) / max(len(exact), 1),
             raw_error=float(np.nansum(errors) / max(int(np.isfinite(errors).sum()), 1)),
             samples=thinned(samples[~np.isnan(samples).any(axis=1)]),
+            **cost,
         )

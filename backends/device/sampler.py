@@ -1,36 +1,32 @@
 """Any `BaseSamplerV2` with a target, as a device. Its jobs have no tags, so they have no ledger."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.converters import circuit_to_dag, dag_to_circuit
 from qiskit.primitives import BaseSamplerV2, StatevectorSampler
 
-from amplearn.backends.base import Job, Result
-from amplearn.backends.device.backend import Device
+from amplearn.backends.base import Result
+from amplearn.backends.device.backend import Call, LocalDevice
 from amplearn.backends.device.calibration import Calibration
+from amplearn.backends.device.jobs import JobPlan
 from amplearn.backends.device.options import DEFAULT_SHOTS, DeviceOptions, Request
 from amplearn.backends.device.planner import Planner
-from amplearn.backends.device.results import Tally
-from amplearn.core.checks import Seed
+from amplearn.backends.device.results import Accumulator
 from amplearn.core.errors import InputError
 from amplearn.qcircuits.problem import Problem
 
 
 @dataclass
-class _SamplerJob(Job):
+class _SamplerCall(Call):
     _running: list[Any]
-    _gather: Callable[[], Result]
+    _gather: Callable[[], list[Result]]
 
-    @cached_property
-    def _result(self) -> Result:
+    def gather(self) -> list[Result]:
         return self._gather()
-
-    def result(self) -> Result:
-        return self._result
 
     def done(self) -> bool:
         return all(job.in_final_state() for job in self._running)
@@ -40,16 +36,19 @@ class _SamplerJob(Job):
             job.cancel()
 
 
-class SamplerDevice(Device):
+class SamplerDevice(LocalDevice):
     """It runs one tile unless told otherwise, since the sampler may well be a simulator.
 
     An agent draws among all 1,024 shots: a seeded sampler would give every learner the same first shot.
     """
 
     def __init__(self, sampler: BaseSamplerV2, calibration: Calibration, options: DeviceOptions) -> None:
+        if options.twirling or options.decoupling:
+            raise InputError("amplearn cannot twirl or decouple on this sampler. Set that in the sampler's options.")
+        options = replace(options, tiles=options.tiles or 1, correct=bool(options.correct))
         super().__init__(calibration.name, options)
         self._sampler = sampler
-        self._planner = Planner(calibration, options.tiles or 1)
+        self._planner = Planner(calibration, options)
 
     @property
     def planner(self) -> Planner:
@@ -58,21 +57,19 @@ class SamplerDevice(Device):
     def request(self, problem: Problem, shots: int | None, *, deciding: bool = False) -> Request:
         return super().request(problem, shots)
 
-    def submit(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Job:
-        request = self.request(problem, shots)
-        jobs = self._commit(request)
-        pubs = [self._planner.pubs(request, job) for job in jobs]
+    def execute(self, requests: Sequence[Request], jobs: Sequence[JobPlan], rng: np.random.Generator) -> Call:
+        pubs = [self._planner.pubs(requests, job) for job in jobs]
         if isinstance(self._sampler, StatevectorSampler):
             pubs = [[(_for_statevector(circuit), angles) for circuit, angles in own] for own in pubs]
         running = [self._sampler.run(own, shots=job.shots) for own, job in zip(pubs, jobs, strict=True)]
 
-        def gather() -> Result:
-            tally = Tally(request, shots or DEFAULT_SHOTS, corrected=bool(self.options.correct))
+        def gather() -> list[Result]:
+            gathered = Accumulator(requests, requests[0].shots or DEFAULT_SHOTS, self.options)
             for job, handle in zip(jobs, running, strict=True):
-                tally.add_shots(job, job.trimmed([pub.join_data().array for pub in handle.result()]))
-            return tally.result(self.name, jobs)
+                gathered.add_shots(job, job.trimmed([pub.join_data().array for pub in handle.result()]))
+            return gathered.results(self.name, jobs)
 
-        return _SamplerJob(running, gather)
+        return _SamplerCall(running, gather)
 
 
 def _for_statevector(circuit: QuantumCircuit) -> QuantumCircuit:

@@ -1,10 +1,11 @@
-"""The IBM client's HTTP rules, made safe for requests that cost money.
+"""All that amplearn asks of IBM's service. No other module touches the client's jobs, or its private parts.
 
 Left alone, the client repeats `POST /jobs` after a server error, which can make the job twice, and it waits for ever
-on a silent socket.
+on a silent socket. Changing that takes private parts, so each connection checks that they are still as expected.
 """
 
 import contextlib
+import itertools
 import logging
 import math
 import re
@@ -13,26 +14,46 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
+from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 from qiskit.providers.exceptions import QiskitBackendNotFoundError
 from qiskit_ibm_runtime import QiskitRuntimeService, RuntimeJobV2, Sampler
-from qiskit_ibm_runtime.accounts import AccountManager, AccountNotFoundError
-from qiskit_ibm_runtime.api.session import STATUS_FORCELIST
-from qiskit_ibm_runtime.exceptions import IBMRuntimeError, RuntimeInvalidStateError
+from qiskit_ibm_runtime.exceptions import IBMRuntimeError, RuntimeInvalidStateError, RuntimeJobNotFound
 from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 from amplearn.backends.device.jobs import Shots
 from amplearn.backends.ibm.ledger import State
-from amplearn.core.errors import AmplearnError, BudgetError, DeviceError, InputError, look_up
+from amplearn.core.checks import Floats
+from amplearn.core.errors import AmplearnError, DeviceError, InputError, look_up
 
 CONNECT_SECONDS = 10.0
 READ_SECONDS = 60.0
 UPLOAD_SECONDS = 900.0
 RETRIES = 5
 BACKOFF_SECONDS = 1.0
+TESTED_VERSION = "0.52"
+# IBM fixes no rate. This is that of the example in its guide, and serves only where a reply holds no seconds.
+RESOURCE_UNIT_SECONDS = 60.0
+_PASSING_FAULTS = 500, 502, 503, 504, 520, 521, 522, 524
+
+
+def _unsupported(change: object) -> AmplearnError:
+    return AmplearnError(
+        f"qiskit-ibm-runtime {version('qiskit-ibm-runtime')} has changed a part that keeps jobs from being sent twice "
+        f"({change}), so nothing was sent. Install qiskit-ibm-runtime {TESTED_VERSION}, or upgrade amplearn."
+    )
+
+
+@contextmanager
+def _private_parts() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, ImportError) as error:
+        raise _unsupported(error) from None
 
 
 class _Retry(Retry):
@@ -51,12 +72,13 @@ class Transport(HTTPAdapter):
                 total=RETRIES,
                 other=0,
                 allowed_methods=["GET"],
-                status_forcelist=STATUS_FORCELIST,
+                status_forcelist=_PASSING_FAULTS,
                 backoff_factor=BACKOFF_SECONDS,
                 raise_on_status=False,
             )
         )
         self._auth = auth
+        self.status = 0
         self.may_have_posted = False
         self.trouble = ""
 
@@ -64,14 +86,14 @@ class Transport(HTTPAdapter):
         posting = request.method == "POST" and request.path_url.endswith("/jobs")
         self.may_have_posted |= posting
         options["timeout"] = (UPLOAD_SECONDS,) * 2 if posting else (CONNECT_SECONDS, READ_SECONDS)
-        self.trouble = "IBM did not answer"
+        self.status, self.trouble = 0, "IBM did not answer"
         response = super().send(request, **options)
         if response.status_code == HTTPStatus.UNAUTHORIZED:
             # The client trusts an access token until its stated expiry, even after the service has refused it.
             response.close()
             self._auth.tm.expire_time = 0
             response = super().send(self._auth(request), **options)
-        self.trouble = _trouble(response)
+        self.status, self.trouble = response.status_code, _trouble(response)
         if posting and 400 <= response.status_code < 500:
             self.may_have_posted = False
         return response
@@ -93,10 +115,19 @@ class Service(QiskitRuntimeService):  # type: ignore[misc]
     def __setattr__(self, name: str, value: Any) -> None:
         # The service makes a client for each instance, and puts it here before it uses it.
         if name == "_active_api_client":
-            self.transport = Transport(value._session.auth)
-            for scheme in "http://", "https://":
-                value._session.mount(scheme, self.transport)
+            with _private_parts():
+                self.transport = Transport(value._session.auth)
+                for scheme in "http://", "https://":
+                    value._session.mount(scheme, self.transport)
         super().__setattr__(name, value)
+
+    def check_transport(self, device: Any = None) -> None:
+        """Refuse a client whose requests, or those for `device`, would not go through the transport."""
+        with _private_parts():
+            for client in [self._active_api_client, *([device._api_client] if device else [])]:
+                if client._session.get_adapter("https://") is not self.transport:
+                    raise _unsupported("its session")
+                float(client._session.auth.tm.expire_time)
 
 
 def redact(text: str, token: str) -> str:
@@ -131,7 +162,10 @@ FREE_PRICING = {"free", "trial"}
 def credentials(service: QiskitRuntimeService | None) -> dict[str, Any]:
     """The arguments that log in as `service` did, or else as the environment or the saved account says."""
     if service is not None:
-        return {**service.active_account(), "url_resolver": service._url_resolver}
+        with _private_parts():
+            return {**service.active_account(), "url_resolver": service._url_resolver}
+    with _private_parts():
+        from qiskit_ibm_runtime.accounts import AccountManager, AccountNotFoundError
     with explained("read the saved IBM account"):
         try:
             return dict(AccountManager.get().to_saved_format())
@@ -142,8 +176,8 @@ def credentials(service: QiskitRuntimeService | None) -> dict[str, Any]:
             ) from None
 
 
-def services(login: dict[str, Any], instance: str | None) -> Iterator[Service]:
-    """A service for each instance that may be used: the one named here or in the account, or else the free ones.
+def services(login: dict[str, Any], instance: str | None) -> Iterator[tuple[Service, dict[str, str]]]:
+    """The service and description of the instance named here or in the account, or else of each free one.
 
     Each is bound to its one instance. An unbound service looks the device up again on every submission, and may then
     send the job to another instance than the one that the device came from.
@@ -167,7 +201,8 @@ def services(login: dict[str, Any], instance: str | None) -> Iterator[Service]:
     for entry in chosen:
         with explained("reach IBM and log in", token=login["token"]):
             service = Service(**login | {"instance": entry["crn"]})
-        yield service
+        service.check_transport()
+        yield service, entry
 
 
 _STATES = {"DONE": State.DONE, "RUNNING": State.RUNNING, "ERROR": State.FAILED, "CANCELLED": State.CANCELLED}
@@ -190,7 +225,9 @@ class Remote:
 class Client:
     """One instance of an account."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, description: dict[str, str]) -> None:
+        self.name = description["name"]
+        self.paid = description["pricing_type"] not in FREE_PRICING
         self._service = service
         self._token: str = service.active_account()["token"]
         self.instance: str = service.active_instance()
@@ -208,23 +245,30 @@ class Client:
                     raise
                 return None
             device.properties()
-            return device
+        self._service.check_transport(device)
+        return device
+
+    def downtime(self, device: Any) -> str:
+        """Why a device runs no jobs now, or nothing if it does."""
+        with self._explained("read the device's status"):
+            status = device.status()
+        if status.operational and status.status_msg == "active":
+            return ""
+        return redact(status.status_msg, self._token) or "no reason given"
 
     def device_names(self) -> list[str]:
         """The devices that this instance may use."""
         with self._explained("list the devices"):
             return [device.name for device in self._service.backends()]
 
-    def require_allowance(self, seconds: float) -> None:
-        """Refuse work that the instance has no time left for. The client would only warn, and queue it for weeks."""
+    def allowance(self) -> float:
+        """The QPU seconds that the instance has left. Past them the client would only warn, and queue for weeks."""
         with self._explained("read the instance's allowance"):
             usage = self._service.usage()
-        left = 0 if usage.get("usage_limit_reached") else usage.get("usage_remaining_seconds", math.inf)
-        if seconds > left:
-            raise BudgetError(
-                f"This needs about {seconds:,.1f} QPU seconds, but the IBM instance has {left:,.0f} left. "
-                "Wait for its allowance to renew, or name another with --instance."
-            )
+        if usage.get("usage_limit_reached"):
+            return 0.0
+        in_units = usage.get("usage_remaining_ru", math.inf) * RESOURCE_UNIT_SECONDS
+        return float(usage.get("usage_remaining_seconds", in_units))
 
     def send(self, device: Any, pubs: Sequence[Any], shots: int, options: dict[str, Any]) -> str:
         """Submit one job, once, and return its id. After any error but `RefusedError` the job may exist."""
@@ -238,21 +282,28 @@ class Client:
             raise RefusedError(str(error)) from None
 
     def find(self, tag: str, known_id: str | None) -> list[Remote]:
-        """Every job with this tag, oldest first, and the known job even if the list does not show it yet."""
+        """Every job with this tag, oldest first, and the known job if IBM has it but does not list it yet."""
         with self._explained("look the job up"):
             listed = self._service.jobs(job_tags=[tag], limit=None, descending=False)
             jobs = {job.job_id(): job for job in listed if tag in job.tags}
             if known_id and known_id not in jobs:
-                jobs[known_id] = self._service.job(known_id)
-            return [
-                Remote(name, _STATES.get(job.status(), State.QUEUED), redact(job._reason or "", self._token), job)
-                for name, job in jobs.items()
-            ]
+                with contextlib.suppress(RuntimeJobNotFound):
+                    jobs[known_id] = self._service.job(known_id)
+            return [self._remote(job) for job in jobs.values()]
 
-    def fetch(self, job: Remote) -> list[Shots]:
-        """A finished job's shots, an array for each of its circuits."""
-        with self._explained(f"read the result of job {job.id}"):
-            return [pub.join_data().array for pub in job.handle.result()]
+    def _remote(self, job: RuntimeJobV2) -> Remote:
+        state = _STATES.get(job.status(), State.QUEUED)
+        return Remote(job.job_id(), state, redact(getattr(job, "_reason", None) or "", self._token), job)
+
+    def fetch(self, job: Remote) -> list[Shots] | None:
+        """A finished job's shots, an array for each of its circuits; None if IBM no longer has them."""
+        try:
+            with self._explained(f"read the result of job {job.id}"):
+                return [pub.join_data().array for pub in job.handle.result()]
+        except DeviceError:
+            if self._service.transport.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+                return None
+            raise
 
     def cancel(self, job: Remote) -> None:
         """Cancel a job, unless it has just ended by itself."""
@@ -262,21 +313,33 @@ class Client:
     def charge(self, job: Remote) -> float | None:
         """The QPU seconds that IBM has booked for a job, or None while it does not say."""
         with self._explained(f"read the cost of job {job.id}"), contextlib.suppress(IBMRuntimeError):
-            usage = job.handle.metrics().get("usage", {})
+            usage = job.handle.metrics().get("usage") or {}
             if usage.get("status", "pending") != "pending":
-                return float(usage["qpu_charge_time_seconds"])
+                if usage.get("qpu_charge_time_seconds") is not None:
+                    return float(usage["qpu_charge_time_seconds"])
+                if usage.get("unit") == "resource_units" and usage.get("value") is not None:
+                    return float(usage["value"]) * RESOURCE_UNIT_SECONDS
         return None
+
+    def readout_errors(self, job: Remote) -> Floats:
+        """The readout assignment errors (device's qubits, 2) in the calibration that held when a job ran."""
+        with self._explained(f"read the calibration of job {job.id}"):
+            properties = job.handle.properties()
+            qubits = [properties.qubit_property(qubit) for qubit in range(len(properties.qubits))]
+        mean = [qubit.get("readout_error", [np.nan])[0] for qubit in qubits]
+        ways = "prob_meas1_prep0", "prob_meas0_prep1"
+        return np.array([[qubit.get(way, [both])[0] for way in ways] for qubit, both in zip(qubits, mean, strict=True)])
 
 
 def connect(service: QiskitRuntimeService | None, instance: str | None) -> Client:
     """The client for the instance that holds a ledger's jobs."""
-    return Client(next(services(credentials(service), instance)))
+    return Client(*next(services(credentials(service), instance)))
 
 
 def find_device(service: QiskitRuntimeService | None, instance: str | None, name: str | None) -> tuple[Client, Any]:
     """The first instance that may be used and has the device, and the device."""
     offered: list[str] = []
-    for client in map(Client, services(credentials(service), instance)):
+    for client in itertools.starmap(Client, services(credentials(service), instance)):
         if (device := client.device(name)) is not None:
             return client, device
         offered += client.device_names()

@@ -1,5 +1,6 @@
 """Sending each job once, and keeping the ledger in step with what IBM holds under the job's tag."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from amplearn.backends.device.jobs import JobPlan, Shots
 from amplearn.backends.ibm.client import UPLOAD_SECONDS, Client, RefusedError, Remote
 from amplearn.backends.ibm.ledger import PAID_FOR, PENDING, Entry, Ledger, State
-from amplearn.core.errors import DeviceError
+from amplearn.core.errors import AmplearnError, DeviceError
 
 SETTLE_SECONDS = 30.0  # how long a job may take to appear in IBM's list
 FIRST_POLL_SECONDS = 1.0
@@ -25,13 +26,15 @@ class Dispatcher:
         self._ledger = ledger
         self._client_of = client_of
 
-    def send(self, call: int, key: str, instance: str, plan: JobPlan, post: Callable[[str], str]) -> Entry:
+    def send(
+        self, call: int, key: str, instance: str, device: str, plan: JobPlan, limit: int, post: Callable[[str], str]
+    ) -> Entry:
         """Record a job, then have `post(tag)` submit it. After an unclear answer, look for it before trying again."""
         same = State.UNSENT, key, instance, plan
         unsent = [old for old in self._ledger.entries(call) if (old.state, old.key, old.instance, old.plan) == same]
-        entry = unsent[0] if unsent else self._ledger.record(call, key, instance, plan)
+        entry = unsent[0] if unsent else self._ledger.record(call, key, instance, device, plan)
         for _ in range(SEND_ATTEMPTS):
-            entry = self._ledger.update(entry, state=State.SENDING, sent=time.time())
+            entry = self._ledger.update(entry, state=State.SENDING, sent=time.time(), time_limit=limit)
             try:
                 job_id = post(entry.tag)
             except RefusedError as error:
@@ -62,7 +65,8 @@ class Dispatcher:
         for entry in entries:
             if entry.state == State.UNSENT and not any({*entry.plan.rows} & {*other.plan.rows} for other in standing):
                 late = self.refresh(dataclasses.replace(entry, state=State.SENDING))
-                standing += [late] * (late.state != State.SENDING)
+                if late.state != State.SENDING:
+                    standing.append(late)
         return standing
 
     def refresh(self, entry: Entry) -> Entry:
@@ -77,13 +81,50 @@ class Dispatcher:
         for job in jobs:
             if job is not kept:
                 self._discard(entry, job)
-        if kept is None or entry.state not in PENDING:
+        if kept is None:
+            return self._forgotten(entry)
+        if entry.state in PENDING:
+            shots = self._fetch(entry, kept) if kept.state == State.DONE else None
+            state = State.LOST if kept.state == State.DONE and shots is None else kept.state
+            entry = self._ledger.update(entry, shots, state=state, job_id=kept.id, reason=kept.reason)
+        return entry if entry.state in PENDING else self._complete(entry, kept)
+
+    def _forgotten(self, entry: Entry) -> Entry:
+        """What becomes of a job that IBM does not know. One that was just sent may still be on its way."""
+        if entry.job_id is None or time.time() < entry.sent + SETTLE_SECONDS:
             return entry
-        if kept.state in PENDING:
-            return self._ledger.update(entry, state=kept.state, job_id=kept.id, reason="")
-        shots = self._fetch(entry, kept) if kept.state == State.DONE else None
-        charge = client.charge(kept)
-        return self._ledger.update(entry, shots, state=kept.state, job_id=kept.id, charge=charge, reason=kept.reason)
+        if entry.state in PENDING:
+            entry = self._ledger.update(entry, state=State.LOST)
+        return self._ledger.update(entry, charge=entry.seconds) if entry.unsettled else entry
+
+    def _complete(self, entry: Entry, job: Remote) -> Entry:
+        """Add an ended job's charge and calibration. Its shots are stored by now, so a fault here loses nothing."""
+        client = self._client_of(entry.instance)
+        with contextlib.suppress(DeviceError):
+            if entry.unsettled and (charge := client.charge(job)) is not None:
+                entry = self._ledger.update(entry, charge=charge)
+            if entry.state == State.DONE and entry.plan.corrected and not entry.has_readout:
+                entry = self._ledger.store_readout(entry, client.readout_errors(job))
+        return entry
+
+    def read_charges(self, patience: float = 0) -> None:
+        """Ask again for the charges that IBM had not settled, for up to `patience` seconds. It takes the lock."""
+        deadline = time.monotonic() + patience
+
+        def settled() -> bool:
+            for entry in self._ledger.entries():
+                if entry.unsettled:
+                    with self._ledger.exclusive():
+                        jobs = self._client_of(entry.instance).find(entry.tag, entry.job_id)
+                        own = next((job for job in jobs if job.id == entry.job_id), None)
+                        if own:
+                            self._complete(entry, own)
+                        else:
+                            self._forgotten(entry)
+            return time.monotonic() >= deadline or not any(entry.unsettled for entry in self._ledger.entries())
+
+        with contextlib.suppress(AmplearnError):  # stored shots serve without a connection or an account
+            self.wait(settled)
 
     def _discard(self, entry: Entry, job: Remote) -> None:
         client = self._client_of(entry.instance)
@@ -91,14 +132,15 @@ class Dispatcher:
             client.cancel(job)
         known = self._ledger.entries(entry.call)
         if not any(other.job_id == job.id and other.state == State.DUPLICATE for other in known):
-            charge = 0.0 if job.state == State.QUEUED else client.charge(job)
+            charge = 0.0 if job.state == State.QUEUED else None
             shots = self._fetch(entry, job) if job.state == State.DONE else None
             self._ledger.record_duplicate(entry, job.id, charge, shots)
 
-    def _fetch(self, entry: Entry, job: Remote) -> list[Shots]:
+    def _fetch(self, entry: Entry, job: Remote) -> list[Shots] | None:
         for _ in range(FETCH_ATTEMPTS):
             try:
-                return entry.plan.trimmed(self._client_of(entry.instance).fetch(job))
+                arrays = self._client_of(entry.instance).fetch(job)
+                return None if arrays is None else entry.plan.trimmed(arrays)
             except DeviceError:
                 time.sleep(FIRST_POLL_SECONDS)
         raise DeviceError(f"The result of job {job.id} came back incomplete. It stays at IBM, and is free to fetch.")
@@ -113,11 +155,11 @@ class Dispatcher:
                     client.cancel(job)
         return self.refresh(entry)
 
-    def poll(self, call: int) -> None:
-        """Refresh a call's jobs, and watch for late arrivals of the submissions that were given up."""
+    def poll(self, call: int | None = None) -> None:
+        """Refresh a call's jobs, or all, and watch for late arrivals of the submissions that were given up."""
         with self._ledger.exclusive():
             for entry in self._ledger.entries():
-                if entry.state == State.UNSENT or (entry.call == call and entry.state in PENDING):
+                if entry.state == State.UNSENT or (call in (None, entry.call) and entry.state in PENDING):
                     self.settle(entry)
 
     @staticmethod

@@ -18,7 +18,21 @@ if TYPE_CHECKING:
     from amplearn.backends.ibm.dispatch import Dispatcher
 
 Place: TypeAlias = str | os.PathLike[str] | None
-_COLUMNS = "ledger", "seed", "device", "call", "job", "state", "problems", "shots", "qpu_seconds", "sent", "reason"
+_COLUMNS = (
+    "ledger",
+    "seed",
+    "device",
+    "call",
+    "job",
+    "state",
+    "problems",
+    "shots",
+    "estimate",
+    "qpu_seconds",
+    "settled",
+    "sent",
+    "reason",
+)
 
 
 def _ledgers(place: Place) -> list[Ledger]:
@@ -32,10 +46,18 @@ def _ledgers(place: Place) -> list[Ledger]:
 
 
 def list_jobs(place: Place = None) -> pd.DataFrame:
-    """A row for each job, as last heard of. It needs no connection.
+    """List jobs as they were last heard of. It needs no connection.
 
-    `place` is a run's folder or a ledger file. By default all runs under runs/ and all from Python are taken.
-    `qpu_seconds` is IBM's charge, or the estimate until that is known.
+    Parameters
+    ----------
+    place
+        A run's folder or a ledger file. By default all runs under runs/ and all of scripts are taken.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each job. `estimate` is amplearn's price in QPU seconds. `qpu_seconds` is IBM's charge where
+        `settled` is true, and the estimate until then.
     """
     rows = []
     for ledger in _ledgers(place):
@@ -43,8 +65,9 @@ def list_jobs(place: Place = None) -> pd.DataFrame:
         for entry in ledger.entries():
             assert run is not None
             sent = datetime.fromtimestamp(round(entry.sent), UTC)
-            job = entry.job_id, str(entry.state), len(entry.plan.rows), entry.plan.shots, entry.seconds
-            rows.append((str(ledger.path), run.seed, run.device, entry.call + 1, *job, sent, entry.reason))
+            job = entry.job_id, str(entry.state), len(entry.plan.rows), entry.plan.shots
+            cost = entry.plan.seconds, entry.seconds, entry.charge is not None
+            rows.append((str(ledger.path), run.seed, entry.device, entry.call + 1, *job, *cost, sent, entry.reason))
     return pd.DataFrame(rows, columns=list(_COLUMNS))
 
 
@@ -57,7 +80,7 @@ def _reconcile(
     client_of = functools.cache(functools.partial(connect, service))
     for ledger in _ledgers(place):
         # A run that is named is searched whole for duplicates. Otherwise old runs are left in peace.
-        if place is not None or any(entry.state in PENDING for entry in ledger.entries()):
+        if place is not None or any(entry.state in PENDING or entry.unsettled for entry in ledger.entries()):
             with ledger.exclusive():
                 dispatcher = Dispatcher(ledger, client_of)
                 for call, key in dict.fromkeys((entry.call, entry.key) for entry in ledger.entries()):
@@ -65,14 +88,41 @@ def _reconcile(
                 for entry in ledger.entries():
                     if entry.state != State.DUPLICATE:
                         act(dispatcher, entry)
+                dispatcher.read_charges()
     return list_jobs(place)
 
 
 def collect_jobs(place: Place = None, *, service: "QiskitRuntimeService | None" = None) -> pd.DataFrame:
-    """Store the shots of every finished job, cancel duplicates, and return `list_jobs`. It does not wait."""
+    """Store the shots of every finished job, and cancel duplicates. It does not wait.
+
+    Parameters
+    ----------
+    place
+        As in `list_jobs`.
+    service
+        The account to use. By default the saved one.
+
+    Returns
+    -------
+    pandas.DataFrame
+        What `list_jobs` then gives.
+    """
     return _reconcile(place, service, lambda dispatcher, entry: dispatcher.refresh(entry))
 
 
 def cancel_jobs(place: str | os.PathLike[str], *, service: "QiskitRuntimeService | None" = None) -> pd.DataFrame:
-    """Cancel a run's waiting jobs, keep the shots of those that have finished, and return `list_jobs`."""
+    """Cancel a run's waiting jobs, and keep the shots of those that have finished.
+
+    Parameters
+    ----------
+    place
+        As in `list_jobs`.
+    service
+        The account to use. By default the saved one.
+
+    Returns
+    -------
+    pandas.DataFrame
+        What `list_jobs` then gives.
+    """
     return _reconcile(place, service, lambda dispatcher, entry: dispatcher.cancel(entry))

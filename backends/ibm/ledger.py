@@ -1,11 +1,14 @@
 """A run's jobs and their shots in one SQLite file. Every job is written down before it is sent."""
 
 import dataclasses
+import functools
 import hashlib
 import io
 import json
 import sqlite3
 import time
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -18,15 +21,17 @@ import numpy as np
 import platformdirs
 
 from amplearn.backends.device.jobs import JobPlan, Shots
+from amplearn.core import locks
+from amplearn.core.checks import Floats
 from amplearn.core.errors import DeviceError, InputError
+from amplearn.core.journal import decode, encode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "jobs.sqlite"
 LOCK_SECONDS = 120.0
 _APPLICATION_ID = int.from_bytes(b"ampl")
 
-_SCHEMA = f"""
-BEGIN;
+_VERSION_1 = f"""
 CREATE TABLE run (id TEXT, seed TEXT, device TEXT, unfinished INTEGER);
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY, call INTEGER, key TEXT, tag TEXT, instance TEXT, plan TEXT, sent REAL,
@@ -35,8 +40,16 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_call ON jobs (call);
 CREATE TABLE shots (number INTEGER PRIMARY KEY REFERENCES jobs, arrays BLOB);
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
 """
+# A ledger of version 1 is read as it is, and gets these additions when it is first written to.
+_VERSION_2 = """
+ALTER TABLE jobs ADD COLUMN device TEXT;
+ALTER TABLE jobs ADD COLUMN time_limit REAL;
+ALTER TABLE jobs ADD COLUMN readout TEXT;
+CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT);
+PRAGMA user_version = 2;
+"""
+_COLUMNS = "number, call, key, tag, instance, sent, state, job_id, charge, reason"
 
 
 class State(StrEnum):
@@ -50,6 +63,7 @@ class State(StrEnum):
     CANCELLED = "cancelled"
     UNSENT = "unsent"  # IBM made no job of it; one that shows up after all is a duplicate
     DUPLICATE = "duplicate"
+    LOST = "lost"  # IBM no longer knows it, or no longer has its result
 
 
 PENDING = frozenset({State.SENDING, State.QUEUED, State.RUNNING})
@@ -58,7 +72,7 @@ PAID_FOR = PENDING | {State.DONE}
 
 @dataclass(frozen=True)
 class RunRecord:
-    """Whose jobs these are. `unfinished` says that the run was still waiting for a result when last heard of."""
+    """Whose jobs these are. `unfinished` says that a repeat of its script goes on from them."""
 
     id: str
     seed: str | None
@@ -68,26 +82,50 @@ class RunRecord:
 
 @dataclass(frozen=True)
 class Entry:
-    """One submission. `key` is a digest of the logical problem and the shots that were asked for."""
+    """One submission. `key` is a digest of the logical problem and the shots that were asked for.
+
+    `charge` is None until IBM has settled it. `has_readout` says that the calibration of the time at which the job
+    ran is stored.
+    """
 
     number: int
     call: int
     key: str
     tag: str
     instance: str
-    plan: JobPlan
     sent: float
     state: State
     job_id: str | None
     charge: float | None
     reason: str
+    device: str
+    time_limit: float | None
+    has_readout: bool
+    plan: JobPlan = dataclasses.field(repr=False)
 
     @property
     def seconds(self) -> float:
-        """What the job counts for against the budget: IBM's charge, or the estimate until that is known."""
+        """What the job has cost: IBM's charge, or the estimate until that is known."""
         if self.state == State.UNSENT:
             return 0.0
         return self.plan.seconds if self.charge is None else self.charge
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether the job has ended, and IBM has yet to say what it cost."""
+        return self.charge is None and self.state not in PENDING and self.state != State.UNSENT
+
+    @property
+    def most_seconds(self) -> float:
+        """The most that the job can have cost: its time limit, until the charge is known."""
+        if self.charge is None and self.state != State.UNSENT:
+            return self.time_limit or self.seconds
+        return self.seconds
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether IBM stopped the job at its time limit."""
+        return "Error code 1305" in self.reason
 
 
 def default_folder() -> Path:
@@ -97,7 +135,7 @@ def default_folder() -> Path:
 
 def lock_beside(path: Path, purpose: str) -> filelock.BaseFileLock:
     """A lock that belongs to a ledger. The system frees it when its process dies."""
-    return filelock.FileLock(path.with_name(f".{path.name}.{purpose}"), thread_local=False)
+    return locks.lock(path.with_name(f".{path.name}.{purpose}"))
 
 
 def _store(database: sqlite3.Connection, number: int | None, shots: Sequence[Shots] | None) -> None:
@@ -112,27 +150,39 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock = lock_beside(path, "lock")
+        self._plans: dict[int, JobPlan] = {}  # they are large, and never change
+
+    @functools.cached_property
+    def _lock(self) -> filelock.BaseFileLock:
+        return lock_beside(self.path, "lock")
 
     @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
+    def _open(self) -> Iterator[tuple[sqlite3.Connection, int]]:
+        """One transaction, and the file's format version."""
         try:
-            with closing(sqlite3.connect(self.path, timeout=LOCK_SECONDS)) as database, database:
-                yield database
-        except sqlite3.Error as error:
+            with closing(locks.connect(self.path, LOCK_SECONDS)) as database, database:
+                if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    raise InputError(
+                        f"The ledger {self.path} is empty, so jobs that were paid for may be lost from it. Restore it "
+                        "from a copy, or delete it to send the whole run again."
+                    )
+                if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+                    raise InputError(f"{self.path} is no amplearn ledger. Name another file.")
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise InputError(f"{self.path} was written by a newer amplearn. Upgrade to go on with it.")
+                yield database, version
+        except InputError:
+            raise
+        except (sqlite3.Error, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise DeviceError(f"The ledger {self.path} cannot be used: {error}.") from None
 
-    def _query(self, statement: str, *values: object) -> list[Any]:
-        if not self.path.exists():
-            return []
-        with self._open() as database:
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                return []
-            if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-                raise InputError(f"{self.path} is no amplearn ledger. Name another file.")
-            if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
-                raise InputError(f"{self.path} was written by a newer amplearn. Upgrade to go on with it.")
-            return database.execute(statement, values).fetchall()
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self.exclusive(), self._open() as (database, version):
+            if version == 1:
+                database.executescript(f"BEGIN; {_VERSION_2} COMMIT;")
+            yield database
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -148,63 +198,109 @@ class Ledger:
 
     def run(self) -> RunRecord | None:
         """The run, or None if it has not started."""
-        rows = self._query("SELECT * FROM run")
-        return RunRecord(*rows[0]) if rows else None
+        if not self.path.exists():
+            return None
+        with self._open() as (database, _):
+            return RunRecord(*database.execute("SELECT * FROM run").fetchone())
 
-    def start(self, run: RunRecord) -> None:
-        """Make the file, in one transaction."""
-        with self._open() as database:
-            database.executescript(_SCHEMA)
-            database.execute("INSERT INTO run VALUES (?, ?, ?, ?)", dataclasses.astuple(run))
+    def start(self, run: RunRecord) -> RunRecord:
+        """Make the file, which appears whole or not at all, unless another process has. Return the stored run."""
+        with self.exclusive():
+            if stored := self.run():
+                return stored
+            partial = self.path.with_name(f".{self.path.name}.partial")
+            partial.unlink(missing_ok=True)
+            try:
+                with closing(locks.connect(partial)) as database, database:
+                    database.executescript(f"BEGIN; {_VERSION_1} {_VERSION_2}")
+                    database.execute("INSERT INTO run VALUES (?, ?, ?, ?)", dataclasses.astuple(run))
+            except sqlite3.Error as error:
+                raise DeviceError(f"The ledger {self.path} cannot be written: {error}.") from None
+            partial.replace(self.path)
+            return run
 
     def mark_unfinished(self, unfinished: bool) -> None:
-        """Note whether the run is waiting for a result."""
-        self._query("UPDATE run SET unfinished = ? WHERE unfinished != ?", unfinished, unfinished)
+        """Note whether a repeat of the run's script is to go on from this ledger."""
+        with self._writing() as database:
+            database.execute("UPDATE run SET unfinished = ? WHERE unfinished != ?", (unfinished, unfinished))
+
+    def note(self, key: str) -> Any:
+        """The value that `keep` stored under `key`, or None."""
+        if not self.path.exists():
+            return None
+        with self._open() as (database, version):
+            found = version > 1 and database.execute("SELECT value FROM notes WHERE key = ?", [key]).fetchone()
+            return decode(zlib.decompress(found[0]).decode()) if found else None
+
+    def keep(self, key: str, value: object) -> None:
+        """Store numbers, text, arrays, lists and dicts under `key`."""
+        packed = zlib.compress(encode(value).encode(), 1)
+        with self._writing() as database:
+            database.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, packed))
 
     def entries(self, call: int | None = None) -> list[Entry]:
         """The submissions of one call, or all, in the order in which they were made."""
+        if not self.path.exists():
+            return []
         where, values = ("", []) if call is None else ("WHERE call = ?", [call])
-        rows = self._query(f"SELECT * FROM jobs {where} ORDER BY number", *values)
-        return [
-            Entry(number, call, key, tag, instance, JobPlan.from_dict(json.loads(plan)), sent, State(state), *rest)
-            for number, call, key, tag, instance, plan, sent, state, *rest in rows
-        ]
+        entries = []
+        with self._open() as (database, version):
+            (first_device,) = database.execute("SELECT device FROM run").fetchone()
+            later = "device, time_limit, readout IS NOT NULL" if version > 1 else "NULL, NULL, 0"
+            rows = database.execute(f"SELECT {_COLUMNS}, {later} FROM jobs {where} ORDER BY number", values).fetchall()
+            for number, *fields in rows:
+                if number not in self._plans:
+                    (text,) = database.execute("SELECT plan FROM jobs WHERE number = ?", [number]).fetchone()
+                    self._plans[number] = JobPlan.from_dict(json.loads(text))
+                entry = Entry(*(number, *fields, self._plans[number]))
+                entries.append(
+                    dataclasses.replace(entry, state=State(entry.state), device=entry.device or first_device)
+                )
+        return entries
 
-    def spent(self) -> float:
-        """The QPU seconds that the run has used or committed."""
-        return sum(entry.seconds for entry in self.entries())
-
-    def record(self, call: int, key: str, instance: str, plan: JobPlan) -> Entry:
+    def record(self, call: int, key: str, instance: str, device: str, plan: JobPlan) -> Entry:
         """Write a job down as about to be sent, under a tag of its own."""
-        text = json.dumps(dataclasses.asdict(plan))
-        identity = self._query("SELECT id FROM run"), call, key, len(self.entries(call)), text
+        text = json.dumps(plan, default=vars)
+        identity = self.run(), call, key, len(self.entries(call)), text
         tag = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-        values = call, key, tag, instance, text, time.time(), State.SENDING
-        self._query("INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, '')", *values)
+        with self._writing() as database:
+            database.execute(
+                "INSERT INTO jobs (call, key, tag, instance, device, plan, sent, state, reason) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?, ?, '')",
+                (call, key, tag, instance, device, text, time.time(), State.SENDING),
+            )
         return self.entries(call)[-1]
 
     def record_duplicate(self, of: Entry, job_id: str, charge: float | None, shots: Sequence[Shots] | None) -> None:
         """Write down a second job under one tag, so that its cost counts and any shots of it are kept."""
-        with self._open() as database:
+        with self._writing() as database:
             added = database.execute(
-                "INSERT INTO jobs SELECT NULL, call, key, tag, instance, plan, sent, ?, ?, ?, '' "
-                "FROM jobs WHERE number = ?",
+                "INSERT INTO jobs SELECT NULL, call, key, tag, instance, plan, sent, ?, ?, ?, '', device, time_limit, "
+                "NULL FROM jobs WHERE number = ?",
                 (State.DUPLICATE, job_id, charge, of.number),
             )
             _store(database, added.lastrowid, shots)
 
     def update(self, entry: Entry, shots: Sequence[Shots] | None = None, **changes: Any) -> Entry:
         """Change what is known of a job, and store its shots in the same transaction."""
-        entry = dataclasses.replace(entry, **changes)
-        with self._open() as database:
-            database.execute(
-                "UPDATE jobs SET sent = ?, state = ?, job_id = ?, charge = ?, reason = ? WHERE number = ?",
-                (entry.sent, entry.state, entry.job_id, entry.charge, entry.reason, entry.number),
-            )
+        with self._writing() as database:
+            settings = ", ".join(f"{name} = ?" for name in changes)
+            database.execute(f"UPDATE jobs SET {settings} WHERE number = ?", (*changes.values(), entry.number))
             _store(database, entry.number, shots)
-        return entry
+        return dataclasses.replace(entry, **changes)
 
-    def shots(self, entry: Entry) -> list[Shots]:
-        """A finished job's raw shots."""
-        [(arrays,)] = self._query("SELECT arrays FROM shots WHERE number = ?", entry.number)
-        return list(np.load(io.BytesIO(arrays)).values())
+    def store_readout(self, entry: Entry, errors: Floats) -> Entry:
+        """Store the readout errors (device's qubits, 2) of the time at which a job ran."""
+        with self._writing() as database:
+            database.execute("UPDATE jobs SET readout = ? WHERE number = ?", (encode(errors), entry.number))
+        return dataclasses.replace(entry, has_readout=True)
+
+    def shots(self, entry: Entry) -> tuple[JobPlan, list[Shots]]:
+        """A finished job's plan, with the readout errors of the time at which it ran if known, and its raw shots."""
+        with self._open() as (database, _):
+            (arrays,) = database.execute("SELECT arrays FROM shots WHERE number = ?", [entry.number]).fetchone()
+            plan = entry.plan
+            if entry.has_readout:
+                (errors,) = database.execute("SELECT readout FROM jobs WHERE number = ?", [entry.number]).fetchone()
+                plan = plan.with_readout(decode(errors))
+            return plan, list(np.load(io.BytesIO(arrays)).values())

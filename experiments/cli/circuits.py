@@ -45,7 +45,7 @@ def check_command(
                 report.finding(f"Skipped the {case['case']}. {case['reason']}")
             elif case["verdict"] == "failed":
                 report.finding(f"FAILED: {case['case']}, off by {case['other_error']:.2%}.", "bad")
-        if backend.name == "reference":
+        if backend.exact:
             report.finding("The reference is what the others are checked against, so only its shots were tested.")
         report.table("cases", result.cases, "Each kind of problem.")
         report.write()

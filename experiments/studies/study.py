@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from amplearn.backends import Backend, CrossCheck
+from amplearn.backends import Backend, CrossCheck, Run
 from amplearn.core.checks import Seed, count, generator, number
 from amplearn.core.errors import InputError
 from amplearn.experiments.studies.claims import Claim, Test, judge
@@ -49,18 +49,17 @@ class Study:
 
 def is_exact(backend: Backend) -> bool:
     """Whether the backend runs no circuits, so that a study can be large."""
-    return backend.name == "reference"
+    return backend.exact
 
 
 def fixed_seed(backend: Backend, seed: Seed) -> int:
     """A seed that can be used again: by a rehearsal, a resumed run, and settings that are to be compared."""
-    return int(generator(backend.seeded(seed)).integers(np.iinfo(np.int64).max))
+    return int(generator(Run.of(backend).seeded(seed)).integers(np.iinfo(np.int64).max))
 
 
 def priced(backend: Backend, work: Callable[[Backend], _T]) -> _T:
     """Do `work`, once a device has agreed to the price of all of it."""
-    backend.rehearse(work)
-    return work(backend)
+    return Run.of(backend).perform(work)
 
 
 def distinct(name: str, values: Iterable[_T]) -> list[_T]:

@@ -109,7 +109,7 @@ def test_the_command(amplearn, tmp_path, table):
 
 def test_a_device_prices_the_whole_sweep_before_its_first_run():
     """Each run fits the budget, and two do not."""
-    device = get_backend("fake:fez", budget=7)
+    device = get_backend("fake:fez", budget=9)
     with pytest.raises(AmplearnError, match="over the budget"):
         sweep({"eta": [0.1, 0.2]}, agent="grover", task="iowa", agents=2, trials=3, backend=device)
     assert device.spent == 0

@@ -53,9 +53,9 @@ def test_the_chosen_steps_beat_too_few_and_too_many():
 def test_each_tile_has_the_noise_that_aer_gives_the_whole_device():
     device, problem = FakeGuadalupeV2(), updates(2)
     backend = get_backend(device)
-    request = backend.request(problem, None)
-    [job] = backend.planner.jobs(request)
-    [(circuit, [angles])], [block] = backend.planner.pubs(request, job), job.blocks
+    request = backend.backend.request(problem, None)
+    [job] = backend.planner.jobs([request])
+    [(circuit, [angles])], [block] = backend.planner.pubs([request], job), job.blocks
     measured = [step.qubits[0] for step in circuit.data if step.name == "measure"]
     bound = circuit.assign_parameters(angles).remove_final_measurements(inplace=False)
     bound.save_probabilities(measured)

@@ -15,9 +15,9 @@ from benchmarks.random_problems import updates, walks
 
 def planned(name, problem):
     backend = get_backend(name)
-    request = backend.request(problem, None)
-    jobs = backend.planner.jobs(request)
-    return jobs, [pub for job in jobs for pub in backend.planner.pubs(request, job)]
+    request = backend.backend.request(problem, None)
+    jobs = backend.planner.jobs([request])
+    return jobs, [pub for job in jobs for pub in backend.planner.pubs([request], job)]
 
 
 def test_tiles_are_good_disjoint_and_never_neighbours():
@@ -56,5 +56,5 @@ def test_jobs_are_split_within_the_limits_and_lose_no_row(monkeypatch, limit, va
     monkeypatch.setattr(plan, limit, value)
     jobs, _ = planned("fake:fez", walks(100))
     assert len(jobs) > 1
-    assert sorted(row for job in jobs for row in job.rows) == list(range(100))
+    assert sorted(row for job in jobs for _, row in job.rows) == list(range(100))
     assert max(job.executions for job in jobs) <= plan.MAX_JOB_EXECUTIONS

@@ -16,9 +16,12 @@ QUICK = {
     "amplearn.backends.ibm.dispatch.SETTLE_SECONDS": 0.05,
     "amplearn.backends.ibm.dispatch.FIRST_POLL_SECONDS": 0.01,
     "amplearn.backends.ibm.dispatch.LONGEST_POLL_SECONDS": 0.05,
+    "amplearn.backends.ibm.run.CHARGE_SECONDS": 0.05,
+    "amplearn.backends.ibm.run.BLOCKING_CHARGE_SECONDS": 0.2,
 }
 _HEAVY = [
     "amplearn.backends.opening",
+    "amplearn.backends.ibm.run",
     "amplearn.experiments.cli.learning",
     "hypothesis",
     "pytest",

@@ -1,11 +1,13 @@
 """A loopback stand-in for IBM's login, catalogue and job services, which the unpatched client talks to."""
 
+import copy
 import json
 import re
 import sys
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -38,10 +40,19 @@ class Job:
     reason: dict = field(default_factory=dict)
     listed: bool = True
     result: str | None = None
+    surcharge: float = 0
+    settled: bool = True
+    ran: float = field(default_factory=time.time)
 
     @property
     def seconds(self):
-        return 2 + 0.00035 * executions(self.request["params"]) if self.status == "Completed" else 0
+        """The charge, by the model that 48 recorded jobs on Heron devices fit."""
+        if self.status != "Completed":
+            return 0
+        runs = executions(self.request["params"])
+        return (
+            self.surcharge + 2.4 + 0.00027 * runs / self.request["params"]["quantum_program"]["shots"] + 0.000267 * runs
+        )
 
     def describe(self):
         return {
@@ -69,7 +80,8 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.instances = {PAID: ("lab", "paygo"), FREE: ("open", "free")}
         self.queues = {"ibm_fez": 9, "ibm_small": 2}
-        self.calibrations = {}
+        self.calibrations, self._history, self.offline = {}, [], set()
+        self.surcharge, self.settling, self.resource_units = 0, True, False
         self.usage = {"usage_limit_seconds": 600, "usage_consumed_seconds": 0}
         self.jobs, self.requests, self.access_tokens, self._faults = [], [], set(), []
         self.api_key, self.hold, self.page, self.readout_noise = API_KEY, False, 100, True
@@ -99,7 +111,19 @@ class StandIn(ThreadingHTTPServer):
     def finish(self):
         self.hold = False
         for job in self.having("Queued", "Running"):
-            job.status = "Completed"
+            job.status, job.ran = "Completed", time.time()
+            job.properties = job.properties and self.properties(job.request["backend"])
+
+    def recalibrate(self, device):
+        """Start a new calibration, and return it to be changed. Jobs that have run keep the old one."""
+        old = self.properties(device)
+        self._history.append((device, time.time(), old))
+        self.calibrations[device] = copy.deepcopy(old)
+        return self.calibrations[device]
+
+    @property
+    def spent(self):
+        return sum(job.seconds for job in self.jobs)
 
     def having(self, *statuses):
         return [job for job in self.jobs if job.status in statuses]
@@ -140,9 +164,13 @@ class StandIn(ThreadingHTTPServer):
             case "GET", "backends", device, "configuration":
                 return _snapshot(device, "configuration")
             case "GET", "backends", device, "properties":
-                return self.properties(device)
+                when = datetime.fromisoformat(query["updated_before"][0]).timestamp() if query else time.time()
+                older = (old for name, until, old in self._history if name == device and when < until)
+                return next(older, self.properties(device))
             case "GET", "backends", device, "status":
-                return {"state": True, "status": "active", "length_queue": self.queues[device]}
+                online = device not in self.offline
+                status = "active" if online else "maintenance"
+                return {"state": online, "status": status, "length_queue": self.queues[device]}
             case "GET", "instances", "usage":
                 return self.usage
             case "POST", "jobs":
@@ -166,6 +194,7 @@ class StandIn(ThreadingHTTPServer):
     def _create(self, instance, request):
         properties = self.properties(request["backend"]) if self.readout_noise else None
         job = Job(f"job{len(self.jobs)}", instance, request, properties, "Queued" if self.hold else "Completed")
+        job.surcharge, job.settled = self.surcharge, self.settling
         self.jobs.append(job)
         return {"id": job.id, "backend": request["backend"]}
 
@@ -181,7 +210,15 @@ class StandIn(ThreadingHTTPServer):
                 raise Reply(409)
             job.status = "Cancelled"
         elif part == "metrics":
-            return {"usage": {"status": "complete", "qpu_charge_time_seconds": job.seconds}}
+            seconds = job.seconds if job.settled else 0
+            usage = {
+                "status": "complete" if job.settled else "pending",
+                "unit": "resource_units",
+                "value": seconds / 60,
+            }
+            if not self.resource_units:
+                usage["qpu_charge_time_seconds"] = seconds
+            return {"usage": usage, "timestamps": {"running": datetime.fromtimestamp(job.ran, UTC).isoformat()}}
         elif part == "results":
             if job.status == "Completed" and job.result is None:
                 job.result = execute(job.request["params"], job.properties, seed=self.jobs.index(job))

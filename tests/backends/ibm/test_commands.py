@@ -76,7 +76,7 @@ def test_the_report_of_a_compressed_run_says_so(amplearn):
     ("arguments", "message"),
     [
         ([*LEARN, "--dry-run"], "--dry-run is for devices, but the backend is reference"),
-        ([*LEARN, "--backend", "fake:fez", "--twirling"], "twirling is for IBM's real devices"),
+        ([*LEARN, "--backend", "fake:fez", "--instance", "lab"], "instance is for IBM's real devices"),
         ([*LEARN, "--backend", "fake:fez", "--budget", "nan"], "budget must be a finite number"),
         ([*LEARN, "--backend", "fake:fex"], 'Did you mean "fez"'),
         (["jobs", "collect", "nowhere"], "nowhere holds no ledger"),

@@ -230,7 +230,8 @@ def test_a_submission_that_was_given_up_is_used_if_it_has_run_after_all(ibm):
         pytest.param("POST /jobs", False, "sending", id="during, before the job was made"),
         pytest.param("POST /jobs", True, "sending", id="during, after the job was made"),
         pytest.param("GET /jobs", True, "queued", id="after submitting"),
-        pytest.param("GET /jobs/.*/metrics", True, "queued", id="between fetching and storing"),
+        pytest.param("GET /jobs/.*/results", True, "queued", id="between fetching and storing"),
+        pytest.param("GET /jobs/.*/metrics", True, "done", id="while reading the charge"),
     ],
 )
 def test_sigkill(ibm, children, request_line, served, state):

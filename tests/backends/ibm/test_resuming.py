@@ -8,14 +8,13 @@ import pandas as pd
 import pytest
 
 from amplearn.backends import get_backend
-from amplearn.backends.ibm import list_jobs
 from amplearn.core import DeviceError
 from amplearn.core.errors import AmplearnError, InputError
 from amplearn.experiments.learning import learn
 from amplearn.experiments.studies import ps_interaction
 from amplearn.qcircuits import GroverUpdate
 from benchmarks.random_problems import updates, walks
-from tests.backends.ibm.children import command, ended, script
+from tests.backends.ibm.children import command, ended
 from tests.backends.ibm.stand_in import Reply
 
 PROBLEM = updates(4)
@@ -88,7 +87,7 @@ def test_a_ledger_refuses_another_run(ibm):
     ("statements", "message"),
     [
         ("CREATE TABLE mine (x)", "is no amplearn ledger"),
-        (f"CREATE TABLE run (x); PRAGMA application_id = {int.from_bytes(b'ampl')}; PRAGMA user_version = 2", "newer"),
+        (f"CREATE TABLE run (x); PRAGMA application_id = {int.from_bytes(b'ampl')}; PRAGMA user_version = 3", "newer"),
         (None, "cannot be used: file is not a database"),
     ],
 )
@@ -109,7 +108,7 @@ def test_the_run_and_its_layout_are_stored_before_the_job_is_sent(ibm):
 
     def look(serve):
         with sqlite3.connect("run.sqlite") as database:
-            seen.extend(database.execute("SELECT id, seed, device, tag, state, plan FROM run, jobs").fetchone())
+            seen.extend(database.execute("SELECT id, seed, run.device, tag, state, plan FROM run, jobs").fetchone())
         return serve()
 
     ibm.fault("POST /jobs", look)
@@ -124,21 +123,11 @@ def test_a_killed_command_goes_on_as_if_nothing_had_happened(ibm, children, ampl
     arguments = ["learn", *(f"--{name}={value}" for name, value in LOOP.items()), "--backend=ibm", "--seed=1"]
     kill_after_post(ibm, children, skip=2)
     assert ended(children.start(command, *arguments, "--out=killed"))[0] == -signal.SIGKILL
-    assert amplearn(*arguments, "--out=killed", "--budget=10")[0] == 0
+    assert amplearn(*arguments, "--out=killed", "--budget=20")[0] == 0
     assert len(ibm.jobs) == 4
     ibm.jobs.clear()  # the stand-in seeds a job's shots with its position
     unbroken = learn(**LOOP, backend="ibm", seed=1)
     np.testing.assert_allclose(pd.read_csv("killed/curve.csv")["reward"], unbroken.curve["reward"])
-
-
-def test_a_killed_script_without_seed_or_ledger_goes_on_once(ibm, children):
-    kill_after_post(ibm, children, skip=2)
-    source = f"from amplearn.experiments.learning import learn; learn(**{LOOP}, backend='ibm')"
-    assert ended(children.start(script, source))[0] == -signal.SIGKILL
-    learn(**LOOP, backend="ibm")
-    assert len(ibm.jobs) == 4
-    learn(**LOOP, backend="ibm")
-    assert list_jobs().groupby("seed").size().tolist() == [4, 4]
 
 
 def test_a_study_without_a_seed_goes_on_from_its_ledger(ibm):

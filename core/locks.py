@@ -1,0 +1,50 @@
+"""Locks and SQLite files that also work on a disk without locks, as some cluster and network disks are."""
+
+import functools
+import hashlib
+import secrets
+import sqlite3
+import tempfile
+from pathlib import Path
+
+import filelock
+
+
+def _system_lock(path: Path) -> filelock.BaseFileLock:
+    # A lock that is only a file's existence would outlive a killed process.
+    return filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
+
+
+@functools.cache
+def _has_locks(folder: Path) -> bool:
+    probe = folder / f".lock-{secrets.token_hex(4)}"
+    try:
+        probe.touch()
+    except OSError:  # nothing can be written here, and whatever tries to will say so
+        return True
+    try:
+        with _system_lock(probe).acquire(blocking=False):
+            return True
+    except OSError:
+        return False
+    finally:
+        probe.unlink(missing_ok=True)
+
+
+def lock(path: Path) -> filelock.BaseFileLock:
+    """A lock on `path`, which the system frees when its process dies. Its folder is made if need be.
+
+    On a disk without locks it lies in the temporary folder instead, and holds among this machine's processes.
+    """
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not _has_locks(path.parent):
+        path = Path(tempfile.gettempdir(), f"amplearn-{hashlib.sha256(bytes(path)).hexdigest()[:24]}.lock")
+    return _system_lock(path)
+
+
+def connect(path: Path, timeout: float = 30.0) -> sqlite3.Connection:
+    """Open an SQLite file. On a disk without locks SQLite takes none, so writers must hold a `lock` of their own."""
+    path = path.resolve()
+    options = "" if _has_locks(path.parent) else "?nolock=1"
+    return sqlite3.connect(path.as_uri() + options, timeout=timeout, uri=True)
