@@ -9,10 +9,9 @@ import pandas as pd
 from cyclopts import App, Parameter
 
 from amplearn.core.checks import count
-from amplearn.core.errors import InputError, look_up
-from amplearn.core.spreadsheet import write_csv
+from amplearn.core.errors import look_up
 from amplearn.fitting.reading.notes import ReadOptions, counted, quoted
-from amplearn.fitting.reading.trials import Source, inspect_trials, read_trials
+from amplearn.fitting.reading.trials import Source, convert_trials, inspect_trials, read_trials
 
 data_command = App(help="Check, convert or download Iowa Gambling Task data.")
 
@@ -92,16 +91,7 @@ def convert(
     overwrite
         Replace that file if it exists.
     """
-    if out.suffix.lower() != ".csv" or out.is_dir():
-        raise InputError(f"--out names the CSV file to write, such as trials.csv, but is {out}.")
-    places = [out.resolve(), *out.resolve().parents]
-    if any(place == source or place.match(str(source)) for source in map(Path.resolve, data) for place in places):
-        raise InputError(f"{out} is, or would lie among, the files being read. Choose another place for --out.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Choose another --out, or give --overwrite.")
-    trials = reading.read(data)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(trials, out)
+    trials = convert_trials(data, out, overwrite=overwrite, **vars(reading))
     print(f"Wrote {extent(trials)} to {out}.")
 
 

@@ -1,19 +1,38 @@
-"""Gains and losses, from whichever of the gain, loss and net columns a table has."""
+"""Gains and losses: from a table's columns, checked against the rest of it, and against the decks that paid them."""
 
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from amplearn.core.checks import Floats, Integers
+from amplearn.core.checks import Booleans, Floats, Integers
 from amplearn.core.errors import InputError
-from amplearn.fitting.reading.cells import LETTER, Column, Table, is_empty
-from amplearn.fitting.reading.notes import Notes, ReadOptions, quoted
+from amplearn.fitting.reading.cells import LETTER, Column, Table, as_number, is_empty, plain
+from amplearn.fitting.reading.notes import Notes, ReadOptions, counted, quoted
 from amplearn.fitting.reading.sessions import Rows
 
 OUTCOMES = "gain", "loss", "net"
 # Files round money to the cent.
 _ROUNDING = 0.011
+_MISSING_CODES = 99, 999, 9999, 99_999, 999_999
+# The names of columns that may hold the player's balance, and those that may hold each trial's net outcome.
+_BALANCE = re.compile(r"(?!.*(time|latency|duration)).*(total|score|balance|bank|money|cash|points|am(ou)?nt|earn|cum)")
+_OUTCOME = "outcome", "payoff", "payout", "value"
+_NET_ONLY_MEANS = "so models that weigh gains and losses apart cannot be used"
+# The task lends to a player who is broke, in multiples of this.
+_LOAN = 1000
+# Decks A and B pay about 100 a card and decks C and D about 50, and the models' bounds assume as much.
+USUAL_GAINS = 20.0, 400.0
+_BETWEEN_DECKS = 75.0
+_WIDEST_SPREAD = 30.0
+_LARGEST_CARD = 5000.0
+MAX_PAYOFF = 1e12
+# From this many trials on, the first two decks alone must at least pay as the task's decks do.
+_LONG_ENOUGH = 40
+# For data with so few decks: how many people, with how many trials in all, cannot all have avoided the others.
+_TOO_FEW_DECKS = {1: (3, 100), 2: (3, 100), 3: (5, 300)}
 
 
 def _amounts(table: Table, column: Column, decimal: str, has_partner: bool, notes: Notes) -> Floats:
@@ -35,13 +54,120 @@ def _is_running_total(values: Floats) -> bool:
     return len(np.unique(values)) > max(7, 1.5 * len(np.unique(np.diff(values).round(6))))
 
 
-def _check_net(table: Table, columns: Mapping[str, Column], net: Floats, expected: Floats) -> None:
-    wrong = np.abs(net - expected) > _ROUNDING
-    steps_agree = np.abs(np.diff(net) - expected[1:]) <= _ROUNDING
-    if wrong.any() and not (wrong.mean() > 0.5 and steps_agree.mean() > 0.8):
-        gain, loss = columns["gain"].name, columns["loss"].name
-        advice = f", but {gain} minus {loss} is {expected[wrong.argmax()]:g}. Correct it, or give --net-column NONE."
-        table.refuse(wrong, columns["net"], advice)
+def _refuse_codes(table: Table, columns: Mapping[str, Column], amounts: Mapping[str, Floats]) -> None:
+    """999 is an amount only among other uneven amounts of like size and sign."""
+    for role, values in amounts.items():
+        codes = (np.abs(values) == np.array(_MISSING_CODES)[:, None]).any(axis=0)
+        if not codes.any():
+            continue
+        others = np.abs(np.concatenate(list(amounts.values())))
+        others = others[~np.isin(others, _MISSING_CODES)]
+        if (others % 5).any():
+            odd_sign = (values < 0) & (role != "net") & (values[~codes] >= 0).all() & (values[~codes] > 0).any()
+            codes &= odd_sign | (np.abs(values) > 5 * others.max())
+        if codes.any():
+            advice = "Fill in the amount, or empty the row's deck and amounts to make it a missed response."
+            table.refuse(codes, columns[role], f", which looks like a code for a missing value. {advice}")
+
+
+def _same(first: Floats, second: Floats | float) -> Booleans:
+    return np.abs(first - second) <= _ROUNDING
+
+
+def _accounted_for(change: Floats, gain: Floats, loss: Floats) -> Booleans:
+    """Marks the trials on which `change` is the gain, the loss or both together."""
+    return _same(change, gain - loss) | _same(change, gain) | _same(change, -loss)
+
+
+@lru_cache(4096)
+def is_witness(name: str) -> bool:
+    """Whether a column's name suggests a balance or a net outcome, against which amounts can be checked."""
+    return plain(name) in _OUTCOME or bool(_BALANCE.match(plain(name)))
+
+
+def _balance_changes(balance: Floats, gain: Floats, loss: Floats, follows: Booleans) -> Floats:
+    """What a balance, written before or after each trial, says that the trial paid. NaN where it cannot tell."""
+    earlier = np.where(follows, np.roll(balance, 1), np.nan)
+    later = np.roll(np.where(follows, balance, np.nan), -1)
+    before, after = max(
+        (earlier, balance), (balance, later), key=lambda pair: _accounted_for(pair[1] - pair[0], gain, loss).sum()
+    )
+    change, net = after - before, gain - loss
+    if after is balance:
+        starts_again = _same(after - net, after[0] - net[0]) | _same(after - gain, after[0] - gain[0])
+    else:
+        starts_again = _same(after, before[0])
+    loan = (change > net) & ((change - net) % _LOAN == 0)
+    # A balance may stop at 0, and one that is kept for each deck or block often stands still.
+    excused = starts_again | loan | (after == 0) | (change == 0)
+    return np.where(excused & ~_same(change, net), np.nan, change)
+
+
+def _way_out(table: Table, change: Floats, gain: Floats, loss: Floats, decimal: str) -> str:
+    """Advice for amounts that `change` contradicts. It names a column only if that column agrees with `change`."""
+    known = ~np.isnan(change)
+    if (known & ~_same(change, gain - loss)).sum() == 1:
+        return "Correct the row."
+    for column in table.all_columns().values():
+        if _same(column.map(lambda cell: as_number(cell, decimal), float), change)[known].all():
+            gains_hold = (_same(change, gain) | _same(change, gain - loss))[known].all()
+            unused = "--loss-column NONE" if gains_hold else "--gain-column NONE --loss-column NONE"
+            return f"The amounts may be what was at stake. Give --net-column {quoted(column.name)} {unused}."
+    return "Correct the rows, or export what each card really paid and cost."
+
+
+def _check_witnesses(
+    table: Table, columns: Mapping[str, Column], gain: Floats, loss: Floats, follows: Booleans, decimal: str
+) -> None:
+    """Refuse amounts that a balance or an outcome elsewhere in the table follows in the main, but not throughout."""
+    contradiction = None
+    for column in table.columns.values():
+        if not is_witness(column.name) or any(column is each for each in columns.values()):
+            continue
+        change = column.map(lambda cell: as_number(cell, decimal), float)
+        change[np.isinf(change)] = np.nan
+        if plain(column.name) not in _OUTCOME:
+            change = _balance_changes(change, gain, loss, follows)
+        known = ~np.isnan(change)
+        # A sum of the gains alone never falls, and a sum of the losses never does both.
+        rises_and_falls = (change > 0).any() and (change < 0).any()
+        if not rises_and_falls or _accounted_for(change, gain, loss).sum() < max(3, known.sum() / 2):
+            continue
+        wrong = known & ~_same(change, gain - loss)
+        if not wrong.any():
+            return
+        contradiction = contradiction or (column, change, wrong)
+    if contradiction:
+        column, change, wrong = contradiction
+        first = wrong.argmax()
+        raise InputError(
+            f"{table.where(wrong)}: the amounts come to {gain[first] - loss[first]:g}, but {quoted(column.name)} shows "
+            f"that the trial paid {change[first]:g}. {_way_out(table, change, gain, loss, decimal)}"
+        )
+
+
+def _check_net(table: Table, columns: Mapping[str, Column], amounts: Mapping[str, Floats], decimal: str) -> None:
+    gain, loss, net = amounts["gain"], np.abs(amounts["loss"]), amounts["net"]
+    wrong = ~_same(net, gain - loss)
+    if not wrong.any() or (len(net) > 1 and wrong.mean() > 0.5 and _same(np.diff(net), (gain - loss)[1:]).mean() > 0.8):
+        return
+    if _accounted_for(net, gain, loss).mean() < 0.5:
+        advice = "If that column is not the net outcome, give --net-column NONE."
+    else:
+        advice = _way_out(table, net, gain, loss, decimal)
+    expected = f"{columns['gain'].name} minus {columns['loss'].name} is {(gain - loss)[wrong.argmax()]:g}"
+    table.refuse(wrong, columns["net"], f", but {expected}. {advice}")
+
+
+def _refuse_non_amounts(table: Table, column: Column, role: str, values: Floats, other: Floats) -> None:
+    """Refuse a guessed column of gains or losses that is a running total or a flag."""
+    if (np.diff(np.abs(values)) < 0).sum() < len(values) / 20 and _is_running_total(values):
+        kind = f"looks like a running total, not each trial's {role}"
+    elif (values.min(), values.max()) == (0, 1) and not (values % 1).any() and np.abs(other).max() >= 50:
+        kind = "holds only 0 and 1, like a flag"
+    else:
+        return
+    raise InputError(f"{table.name}: {quoted(column.name)} {kind}. Name another column with --{role}-column.")
 
 
 def _from_net(table: Table, columns: Mapping[str, Column], amounts: Mapping[str, Floats]) -> tuple[Floats, Floats]:
@@ -54,66 +180,51 @@ def _from_net(table: Table, columns: Mapping[str, Column], amounts: Mapping[str,
 
 
 def read_outcomes(
-    table: Table, columns: Mapping[str, Column], options: ReadOptions, notes: Notes
+    table: Table, columns: Mapping[str, Column], follows: Booleans, options: ReadOptions, notes: Notes
 ) -> tuple[Floats, Floats, bool]:
-    """Gains, losses with the file's sign, and whether the table has net outcomes only."""
+    """Gains, losses with the file's sign, and whether the table has net outcomes only.
+
+    `follows` marks the rows whose trial comes straight after that of the row above.
+    """
     columns = {role: columns[role] for role in OUTCOMES if role in columns}
     decimal = options.decimal or table.decimal_mark(list(columns.values()))
     if decimal == "comma":
         notes.describe("Numbers have a decimal comma.")
     apart = "gain" in columns and "loss" in columns
     amounts = {role: _amounts(table, column, decimal, apart, notes) for role, column in columns.items()}
+    _refuse_codes(table, columns, amounts)
     if list(amounts) == ["gain"] and amounts["gain"].min() < 0:
         amounts, columns = {"net": amounts["gain"]}, {"net": columns["gain"]}
     if "gain" in amounts and (negative := amounts["gain"] < 0).any():
-        table.refuse(negative, columns["gain"], ", but gains cannot be negative. If it is net, give --net-column.")
+        advice = f"If it is the net outcome, give --net-column {quoted(columns['gain'].name)}."
+        table.refuse(negative, columns["gain"], f", but gains cannot be negative. {advice}")
     if apart:
         gain, loss = amounts["gain"], amounts["loss"]
-        if "net" in amounts:
-            _check_net(table, columns, amounts["net"], gain - np.abs(loss))
-        for role in sorted({"gain", "loss"} - set(options.columns())):
-            if (np.diff(np.abs(amounts[role])) < 0).sum() < len(gain) / 20 and _is_running_total(amounts[role]):
-                raise InputError(
-                    f"{table.name}: {quoted(columns[role].name)} looks like a running total, not each trial's {role}. "
-                    f"Name the column of amounts with --{role}-column."
-                )
-        for role, flags, other in ("loss", loss, gain), ("gain", gain, loss):
-            if (
-                role not in options.columns()
-                and (flags.min(), flags.max()) == (0, 1)
-                and not (flags % 1).any()
-                and np.abs(other).max() >= 50
-            ):
-                raise InputError(
-                    f"{table.name}: {quoted(columns[role].name)} holds only 0 and 1, like a flag. "
-                    f"Name the column of amounts with --{role}-column."
-                )
-        return gain, loss, False
-    if "net" not in amounts:
+        for role, other in ("gain", loss), ("loss", gain):
+            if role not in options.columns():
+                _refuse_non_amounts(table, columns[role], role, amounts[role], other)
+    elif "net" not in amounts:
         (role,) = amounts
         lacking = "loss" if role == "gain" else "gain"
         raise InputError(
             f"{table.name} has {quoted(columns[role].name)} but no {lacking} column. Name one with --{lacking}-column, "
-            "or give --net-column if that one holds the net outcome."
+            "or a column of gain minus loss with --net-column."
         )
-    if options.net_column is None and _is_running_total(amounts["net"]):
+    elif options.net_column is None and _is_running_total(amounts["net"]):
         raise InputError(
             f"{table.name}: {quoted(columns['net'].name)} looks like a running total, not each trial's outcome. "
-            "Name the outcomes with --gain-column and --loss-column, or --net-column."
+            "Name other columns with --gain-column and --loss-column, or --net-column."
         )
-    if len(amounts) == 2:
+    elif len(amounts) == 2:
         notes.changes.add(f"Worked out the {'loss' if 'gain' in amounts else 'gain'} from the net outcome", table.name)
-        return *_from_net(table, columns, amounts), False
-    notes.changes.add("Found net outcomes only, so models that weigh gains and losses apart cannot be used", table.name)
-    return np.maximum(amounts["net"], 0), np.maximum(-amounts["net"], 0), True
-
-
-# Decks A and B pay about 100 a card and decks C and D about 50, and the models' bounds assume as much.
-USUAL_GAINS = 20.0, 400.0
-_BETWEEN_DECKS = 75.0
-_WIDEST_SPREAD = 30.0
-_LARGEST_CARD = 5000.0
-MAX_PAYOFF = 1e12
+        gain, loss = _from_net(table, columns, amounts)
+    else:
+        notes.changes.add(f"Found net outcomes only, {_NET_ONLY_MEANS}", table.name)
+        gain, loss = np.maximum(amounts["net"], 0), np.maximum(-amounts["net"], 0)
+    _check_witnesses(table, columns, gain, np.abs(loss), follows, decimal)
+    if len(amounts) == 3:
+        _check_net(table, columns, amounts, decimal)
+    return gain, loss, list(amounts) == ["net"]
 
 
 def positive_losses(rows: Rows, loss: Floats, notes: Notes) -> Floats:
@@ -124,14 +235,55 @@ def positive_losses(rows: Rows, loss: Floats, notes: Notes) -> Floats:
         if (mixed := (loss > 0) & np.isin(rows.subject, rows.subject[negative])).any():
             raise InputError(
                 f"{rows.where(mixed)}: this loss is positive, but others of {rows.who(mixed)} are negative. "
-                "Give them one sign, or use --net-column if the column holds net outcomes."
+                "Correct the rows so that losses have one sign, or give --net-column if the column holds net outcomes."
             )
     return np.abs(loss)
+
+
+def find_net_only(rows: Rows, gain: Floats, loss: Floats, notes: Notes) -> None:
+    """Mark the parts that write a net outcome as a gain or a loss. In the task, a card that costs also pays."""
+    unpaid = (loss > 0) & (gain == 0) & ~rows.net_only()
+    if not unpaid.any():
+        return
+    has_both = np.isin(rows.subject, rows.subject[(loss > 0) & (gain > 0)])
+    # If somebody drew both kinds of card, then this version of the task deals both.
+    if not (unpaid & has_both).any():
+        rows.note(
+            f"No card has both a gain and a loss: these are net outcomes, {_NET_ONLY_MEANS}", unpaid, notes.changes
+        )
+        for part in np.unique(rows.part[unpaid]):
+            rows.parts[part].net_only = True
+
+
+def _like_the_task(first: Booleans, gain: Floats, loss: Floats) -> bool:
+    """Whether two options could be two of the decks: cards pay, some cost more than any pays, and the decks differ."""
+    alike = all(amount[first].max() == amount[~first].max() for amount in (gain, loss))
+    return not alike and (loss - gain).max() > gain.max() and bool((gain + loss > 0).mean() > 0.75)
+
+
+def check_four_decks(rows: Rows, deck: Integers, gain: Floats, loss: Floats, notes: Notes) -> None:
+    """Refuse a task with fewer options, on which any model beats a guess among four. People may avoid decks."""
+    chosen = np.flatnonzero(np.bincount(deck % LETTER)).tolist()
+    if len(chosen) >= 4 or len(deck) < _LONG_ENOUGH:
+        return
+    people, trials = _TOO_FEW_DECKS[len(chosen)]
+    refused = len(rows.ids) >= people and len(deck) >= trials
+    if chosen in ([0, 1], [1, 2]):
+        refused |= not _like_the_task(deck % LETTER == 1, gain, loss) or (len(rows.ids) > 1 and len(deck) >= trials)
+    what = f"The {len(deck):,} choices of {counted(len(rows.ids), 'subject')} hold only {counted(len(chosen), 'deck')}"
+    if refused:
+        raise InputError(
+            f"{rows.parts[0].name}: {what}, so nobody seems to have had four to choose from. "
+            "amplearn models the Iowa Gambling Task, with four decks, and no task with fewer."
+        )
+    notes.oddities.add(f"{what}, and the models assume that four were on offer")
 
 
 def check_scale(rows: Rows, gain: Floats, scale: float | None) -> bool:
     """Refuse rescaled gains that are far from the usual. Returns whether they are so with the user's consent."""
     paid = gain > 0
+    if ((gain[paid] >= USUAL_GAINS[0]) & (gain[paid] <= USUAL_GAINS[1])).all():
+        return False
     typical = pd.Series(gain[paid]).groupby(rows.subject[paid]).median()
     odd = typical[~typical.between(*USUAL_GAINS)]
     if odd.empty:
@@ -153,22 +305,27 @@ def check_scale(rows: Rows, gain: Floats, scale: float | None) -> bool:
 
 
 def check_payoffs(rows: Rows, gain: Floats, loss: Floats, notes: Notes) -> None:
-    """Point to cards that the task does not deal, such as a code for a missing value."""
+    """Point to cards that the task does not deal."""
     size = np.maximum(gain, loss)
     if (huge := size > MAX_PAYOFF).any():
         raise InputError(f"{rows.where(huge)}: a payoff is {size[huge][0]:g}, but the limit is {MAX_PAYOFF:g}.")
-    unpaid = (size == 0) & ~np.array([part.net_only for part in rows.parts])[rows.part]
+    unpaid = (size == 0) & ~rows.net_only()
     for what, mask in ("neither gain nor loss", unpaid), (f"a payoff above {_LARGEST_CARD:,g}", size > _LARGEST_CARD):
         if mask.any():
             notes.oddities.add(f"Trials with {what}", rows.where(mask), int(mask.sum()), "row")
 
 
+def _mean_gains(subject: Integers, deck: Integers, gain: Floats, paid: Booleans) -> Floats:
+    """The mean gain of the `paid` cards, (5 deck numbers, subjects). NaN for a deck that somebody never chose."""
+    cells, size = (5 * subject + deck)[paid], 5 * (subject.max() + 1)
+    with np.errstate(invalid="ignore"):
+        return (np.bincount(cells, gain[paid], size) / np.bincount(cells, minlength=size)).reshape(-1, 5).T
+
+
 def check_decks(rows: Rows, deck: Integers, gain: Floats, scale: float | None, notes: Notes) -> None:
     """Point to gains that are not those of the decks: A and B pay about 100 a card, and C and D less."""
-    paid = (gain > 0) & ~np.array([part.net_only for part in rows.parts])[rows.part]
-    cells, size = (4 * rows.subject + deck - 1)[paid], 4 * len(rows.ids)
-    with np.errstate(invalid="ignore"):  # a deck that somebody never chose
-        a, b, c, d = (np.bincount(cells, gain[paid], size) / np.bincount(cells, minlength=size)).reshape(-1, 4).T
+    paid = (gain > 0) & ~rows.net_only()
+    _, a, b, c, d = _mean_gains(rows.subject, deck, gain, paid)
     swapped = np.fmax(c, d) > np.fmin(a, b)
     what = "Deck C or D pays more a card than A or B, as when decks are places on a screen or outcomes are a row out"
     rows.note(what, swapped[rows.subject], notes.oddities)
@@ -182,15 +339,44 @@ def check_decks(rows: Rows, deck: Integers, gain: Floats, scale: float | None, n
         )
 
 
+def _refuse_mixed_numbering(rows: Rows, deck: Integers, gain: Floats) -> None:
+    """Refuse people whose decks count from 0 among people whose decks count from 1, as each one's gains show."""
+    paid = (gain > 0) & (deck < LETTER)
+    if len(rows.ids) == 1 or not paid.any():
+        return
+    means = _mean_gains(rows.subject, deck, gain, paid)
+    drawn = ~np.isnan(means)
+    threshold = (
+        _BETWEEN_DECKS / 100 * max(np.median(row[some]) for row, some in zip(means, drawn, strict=True) if some.any())
+    )
+    high, low = means > threshold, means <= threshold
+    from_0 = ~(low[0] | low[1] | high[2] | high[3] | drawn[4])
+    from_1 = ~(drawn[0] | low[1] | low[2] | high[3] | high[4])
+    only_0, only_1 = from_0 & ~from_1, from_1 & ~from_0
+    # Where decks are places on a screen, most people's gains fit neither numbering, and a few fit one by accident.
+    if only_0.any() and only_1.any() and (from_0 | from_1).mean() > 0.75:
+        sides = [(only_0, "0-3"), (only_1, "1-4")]
+        (few, theirs), (many, usual) = sorted(sides, key=lambda side: side[0].sum())
+        raise InputError(
+            f"{rows.where(few[rows.subject])}: the decks of {rows.who(few[rows.subject])} pay as if numbered {theirs}, "
+            f"but those of {rows.who(many[rows.subject])} as if numbered {usual}. Number everybody's decks alike."
+        )
+
+
 def _first_deck(rows: Rows, deck: Integers, gain: Floats, loss: Floats, notes: Notes) -> int:
     zero = deck == 0
     if zero.any():
         # Some programs write 0 for a missed response, but then the card pays nothing.
         unpaid = zero & (gain == 0) & (loss == 0)
-        if (deck == 4).any() or unpaid.sum() > zero.sum() / 2:
+        if unpaid.sum() > zero.sum() / 2:
             raise InputError(
-                f"{rows.where(zero)}: deck is 0, which may be deck A or a missed response. Give --first-deck 0 if all "
-                "decks are numbered 0-3, or --first-deck 1 to leave out such rows where they pay nothing."
+                f"{rows.where(unpaid)}: deck is 0 and pays nothing, like a missed response. "
+                "Give --first-deck 1 to leave out such rows."
+            )
+        if (four := deck == 4).any():
+            raise InputError(
+                f"{rows.where(zero)}: deck is 0, but it is 4 in {rows.where(four)}. Number all decks 0-3 or 1-4, "
+                "and empty the deck and amounts of a missed response."
             )
         notes.changes.add("Decks were numbered 0-3, and are now 1-4")
         return 0
@@ -199,15 +385,17 @@ def _first_deck(rows: Rows, deck: Integers, gain: Floats, loss: Floats, notes: N
         if second.any() and np.median(gain[second]) < _BETWEEN_DECKS:
             raise InputError(
                 f"{rows.where(second)}: no deck is 0 or 4, and deck 2 pays like deck C, so decks may be numbered "
-                "from 0. Give --first-deck 0 or --first-deck 1."
+                "from 0. Give --first-deck 0, or --first-deck 1 if the numbers are places on a screen, counted from 1."
             )
         notes.changes.add("No deck is 0 or 4, so deck 1 is taken to be A (--first-deck 0 would make it B)")
     return 1
 
 
-def numbered_decks(rows: Rows, gain: Floats, loss: Floats, first_deck: int | None, notes: Notes) -> Integers:
+def numbered_decks(
+    rows: Rows, deck: Integers, gain: Floats, loss: Floats, first_deck: int | None, notes: Notes
+) -> Integers:
     """Decks as 1-4."""
-    deck: Integers = rows.field("deck")
+    _refuse_mixed_numbering(rows, deck, gain)
     first = _first_deck(rows, deck, gain, loss, notes) if first_deck is None else first_deck
     if (outside := deck == (0 if first else 4)).any():
         raise InputError(

@@ -1,4 +1,4 @@
-"""Files as rows of cells, before anything is known of what the cells mean."""
+"""Files as rows and columns of cells, and cells as text, numbers or decks. Each distinct cell is parsed once."""
 
 import csv
 import io
@@ -103,6 +103,8 @@ def _text_grids(path: Path, encoding: str | None) -> list[Grid]:
     if match is None:
         raise InputError(f"{path} is not text in {encoding or 'a usual encoding'}. Save it as CSV or give --encoding.")
     text, sample = str(match).encode(), str(match)[:5000]
+    if sample.lstrip().startswith("*** Header Start ***"):
+        raise InputError(f"{path} is an E-Prime log. Export it from E-DataAid as a table, and give that in its place.")
     _check_lines(path, text)
     separators = [separator for separator in _SEPARATORS if separator in sample] or [","]
     # Those that occur on most lines come first, which decides for a file that has no header.
@@ -171,6 +173,17 @@ def as_text(cell: Any) -> str:
 
 
 @lru_cache(4096)
+def plain(name: object) -> str:
+    """A column's name without case, punctuation or a unit in brackets.
+
+    >>> plain(" Net_Gain ($)")
+    'netgain'
+    """
+    text = re.sub(r"\s*[(\[][^)\]]*[)\]]\s*$", "", unicodedata.normalize("NFKC", as_text(name)))
+    return re.sub(r"[\W_]", "", text).casefold()
+
+
+@lru_cache(4096)
 def _text_as_number(cell: str, decimal: str) -> float:
     text = _UNIT.sub("", unicodedata.normalize("NFKC", cell).strip().lower()).strip()
     text = text.replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
@@ -193,6 +206,7 @@ def as_number(cell: Any, decimal: str) -> float:
     return float(cell) if isinstance(cell, numbers.Number) and not isinstance(cell, bool | complex) else math.nan  # type: ignore[arg-type]
 
 
+@lru_cache(4096, typed=True)
 def as_deck(cell: Any) -> int:
     """0 to 4 for a numbered deck, `LETTER` + 1 to 4 for a lettered one, and -1 for anything else."""
     match = _DECK.fullmatch(unicodedata.normalize("NFKC", as_text(cell)).lower())
@@ -222,6 +236,11 @@ class Column:
         values: NDArray[Any] = np.array([function(cell) for cell in self.distinct], dtype=dtype)
         return values[self.codes]
 
+    def labels(self) -> Integers:
+        """A code for each row, the same for cells that are the same as text."""
+        seen: dict[str, int] = {}
+        return self.map(lambda cell: seen.setdefault(as_text(cell), len(seen)), np.int64)
+
     def cell(self, index: int) -> Any:
         """One row's cell."""
         return self.distinct[self.codes[index]]
@@ -229,11 +248,20 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """The columns that matter of one file or DataFrame, by position, and each row's number in it."""
+    """The columns that matter of one file or DataFrame, by position, and each row's number in it.
+
+    `read_all` reads the source again with every column, which only unusual tables need.
+    """
 
     name: str
     rows: Integers
     columns: Mapping[int, Column]
+    read_all: Callable[[], "Table"] | None = None
+
+    def all_columns(self) -> Mapping[int, Column]:
+        """Every column of the source, for the rows of this table."""
+        whole = self.read_all() if self.read_all else self
+        return whole.keep(np.isin(whole.rows, self.rows)).columns
 
     def keep(self, mask: Booleans) -> "Table":
         """The table with only these rows."""
@@ -243,7 +271,7 @@ class Table:
         for position, column in self.columns.items():
             codes, used = pd.factorize(column.codes[mask])
             columns[position] = Column(column.name, [column.distinct[code] for code in used], codes)
-        return Table(self.name, self.rows[mask], columns)
+        return Table(self.name, self.rows[mask], columns, self.read_all)
 
     def where(self, mask: Booleans) -> str:
         """The place of the first marked row."""
@@ -294,13 +322,19 @@ def read_table(grid: Grid, start: int, names: Sequence[str], positions: Iterable
     """The columns at `positions` of the rows from `start` (counted from 0) on. Empty rows are left out."""
     codes: dict[int, list[NDArray[np.intp]]] = {position: [np.empty(0, np.intp)] for position in positions}
     distinct: dict[int, dict[Any, int]] = {position: defaultdict(itertools.count().__next__) for position in codes}
-    source = itertools.islice(grid.rows(), start, None)
+    source = itertools.islice(grid.head if len(grid.head) < HEAD_ROWS else grid.rows(), start, None)
     filled, first = [np.empty(0, bool)], start + 1
     while rows := list(itertools.islice(source, _CHUNK_ROWS)):
         rows = _rectangle(grid, rows, first, len(names))
         first += len(rows)
-        filled.append(np.fromiter(map(([""] * len(names)).__ne__, rows), bool))
         for position, seen in distinct.items():
-            codes[position].append(np.fromiter(map(seen.__getitem__, map(itemgetter(position), rows)), np.intp))
+            codes[position].append(
+                np.fromiter(map(seen.__getitem__, map(itemgetter(position), rows)), np.intp, len(rows))
+            )
+        if all("" in seen for seen in distinct.values()):
+            filled.append(np.fromiter(map(([""] * len(names)).__ne__, rows), bool))
+        else:  # some column has had no empty cell, so no row is empty
+            filled.append(np.ones(len(rows), bool))
     columns = {each: Column(names[each], list(distinct[each]), np.concatenate(codes[each])) for each in codes}
-    return Table(grid.name, np.arange(start + 1, first), columns).keep(np.concatenate(filled))
+    read_all = partial(read_table, grid, start, names, range(len(names))) if len(columns) < len(names) else None
+    return Table(grid.name, np.arange(start + 1, first), columns, read_all).keep(np.concatenate(filled))

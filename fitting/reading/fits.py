@@ -9,8 +9,8 @@ import pandas as pd
 
 from amplearn.core.errors import InputError
 from amplearn.core.spreadsheet import restore_text
-from amplearn.fitting.reading.cells import Column, Table, as_number, as_text, is_missing, open_grids, read_table
-from amplearn.fitting.reading.long import candidates, plain
+from amplearn.fitting.reading.cells import Column, Table, as_number, as_text, is_missing, open_grids, plain, read_table
+from amplearn.fitting.reading.long import candidates
 from amplearn.fitting.reading.notes import quoted
 
 _LABELS = "subject", "model", "group", "on_bound", "error"
@@ -50,9 +50,17 @@ def _find_table(path: Path) -> Table | None:
 
 
 def read_fits(source: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
-    """Fits from a DataFrame, a file like `fits.csv` or the run folder that holds one.
+    """Read a table of fitted parameters.
 
-    Subject and model stay text, and numbers keep every digit.
+    Parameters
+    ----------
+    source
+        A DataFrame, a file like `fits.csv`, or the run folder that holds one.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each subject and model. `subject` and `model` are text, and numbers keep every digit.
     """
     fits = None
     if isinstance(source, pd.DataFrame):

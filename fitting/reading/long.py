@@ -1,9 +1,8 @@
-"""Which row is the header, and which column plays which role."""
+"""Long tables, with a row for each trial: their header, the role of each column, and which rows are trials."""
 
 import itertools
 import re
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,8 +11,10 @@ import pandas as pd
 
 from amplearn.core.checks import Booleans, Integers
 from amplearn.core.errors import InputError, look_up
-from amplearn.fitting.reading.amounts import OUTCOMES, read_outcomes
+from amplearn.fitting.reading.amounts import OUTCOMES, is_witness, read_outcomes
 from amplearn.fitting.reading.cells import (
+    HEAD_ROWS,
+    MAX_ROWS,
     Column,
     Grid,
     Row,
@@ -22,11 +23,21 @@ from amplearn.fitting.reading.cells import (
     as_number,
     as_text,
     is_empty,
+    is_missing,
     open_grids,
+    plain,
     read_table,
 )
 from amplearn.fitting.reading.notes import FILE, FOLDER, NONE, Notes, ReadOptions, quoted
-from amplearn.fitting.reading.sessions import Part
+from amplearn.fitting.reading.sessions import (
+    SPLIT_FROM,
+    SPLIT_SESSION,
+    Part,
+    across_blocks,
+    combine,
+    count_rows,
+    without_screens,
+)
 
 # For each role, the names that mean it, then those that mean it only in the absence of the former.
 _NAMES = {
@@ -63,6 +74,14 @@ _NAMES = {
 _ROLES = {
     name: (role, rank) for role, ranks in _NAMES.items() for rank, names in enumerate(ranks) for name in names.split()
 }
+# Marks a table of amplearn's own whose gains and losses were split from net outcomes.
+NET_ONLY = "net_only"
+_SHORTEST_SESSION = 10
+_PRACTICE = re.compile(r"practi[cs]e|training", re.IGNORECASE)
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_BLOCK = re.compile(r"blocks?(thisn|thisrepn|n|no|nr|num|number|id|idx|index)?")
+_OFFERED = re.compile(r".*(shown|offered|presented)")
+_PLAY_OR_PASS = {"play", "pass"}, {"played", "passed"}, {"accept", "reject"}, {"accepted", "rejected"}
 
 
 class UnrecognisedError(InputError):
@@ -70,19 +89,13 @@ class UnrecognisedError(InputError):
 
 
 @lru_cache(4096)
-def plain(name: object) -> str:
-    """A column's name without case, punctuation or a unit in brackets.
-
-    >>> plain(" Net_Gain ($)")
-    'netgain'
-    """
-    text = re.sub(r"\s*[(\[][^)\]]*[)\]]\s*$", "", unicodedata.normalize("NFKC", as_text(name)))
-    return re.sub(r"[\W_]", "", text).casefold()
-
-
-def is_sure(name: str) -> bool:
-    """Whether a name can mean nothing but its role."""
-    return _ROLES[plain(name)][1] == 0
+def _role(name: str) -> tuple[str, int]:
+    """The role that a name suggests, or "", and its rank: 0 if it can mean nothing else."""
+    prefix, _, rest = name.partition(".")
+    if prefix.lower() in ("values", "expressions"):  # as Inquisit writes a script's own variables
+        role, rank = _ROLES.get(plain(rest), ("", 0))
+        return role, rank + 2
+    return _ROLES.get(plain(name), ("", 0))
 
 
 def _named(names: Sequence[str], wanted: str) -> list[int]:
@@ -95,11 +108,17 @@ def _named(names: Sequence[str], wanted: str) -> list[int]:
 
 def candidates(names: Sequence[str], named: Mapping[str, str]) -> dict[str, list[int]]:
     """For each role that some column may play, the positions of the likeliest."""
+    return dict(_candidates(tuple(names), tuple(named.items())))
+
+
+@lru_cache(256)  # the files of a folder share their header
+def _candidates(names: tuple[str, ...], options: tuple[tuple[str, str], ...]) -> dict[str, list[int]]:
+    named = dict(options)
     found = {role: _named(names, wanted) for role, wanted in named.items() if wanted not in (FILE, FOLDER, NONE)}
     taken = {position for positions in found.values() for position in positions}
     guesses: dict[str, dict[int, list[int]]] = {}
     for position, name in enumerate(names):
-        role, rank = _ROLES.get(plain(name), ("", 0))
+        role, rank = _role(name)
         # A file's own ids are looked for under FILE too, since it may hold several people.
         free = role not in named or (role == "subject" and named[role] in (FILE, FOLDER))
         if role and free and position not in taken:
@@ -136,8 +155,9 @@ def find_header(grid: Grid, named: Mapping[str, str]) -> tuple[int, int]:
 
 def _has_row_names(names: list[str], rows: list[Row], named: Mapping[str, str]) -> bool:
     """R writes no name above its row names. Only the decks can tell that from an unnamed last column."""
-    decks = candidates(names, named).get("deck")
-    if not decks or not rows or any(len(row) != len(names) + 1 for row in rows):
+    if not rows or any(len(row) != len(names) + 1 for row in rows):
+        return False
+    if not (decks := candidates(names, named).get("deck")):
         return False
     as_written, shifted = (all(as_deck(row[decks[0] + shift]) >= 0 for row in rows) for shift in (0, 1))
     return shifted and not as_written
@@ -151,7 +171,7 @@ def column_names(grid: Grid, score: int, index: int, named: Mapping[str, str]) -
         for start, row in enumerate(grid.head):
             if 0 <= position < len(row) and as_deck(row[position]) >= 0:
                 return [f"column {number + 1}" for number in range(max(map(len, grid.head[start:])))], start
-        raise InputError(f"{grid.name}: column {deck} holds no decks (A-D or 1-4). Columns count from 1.")
+        raise UnrecognisedError(f"{grid.name}: column {deck} holds no decks (A-D or 1-4). Columns count from 1.")
     if not score:
         first = next((row for row in grid.head if not all(map(is_empty, row))), None)
         if first is None:
@@ -173,32 +193,46 @@ def check_roles(source: str, names: Sequence[str], found: Mapping[str, list[int]
         if wanted in (FILE, FOLDER) and role not in ("subject", "group"):
             raise InputError(f"{wanted} can name subjects and groups only, not the {role} column.")
         if role in found and not found[role]:
-            raise InputError(f"{source} has no column {quoted(wanted)}, which --{role}-column names. {have}")
+            raise UnrecognisedError(f"{source} has no column {quoted(wanted)}, which --{role}-column names. {have}")
     taken = [position for role in named for position in found.get(role, []) if role != "group"]
     if len(set(taken)) < len(taken):
         raise InputError(f"Two options name one column of {source}. Give each its own, or --net-column alone.")
     if "deck" not in found:
         raise UnrecognisedError(f"{source} has no column of chosen decks. {have} Name one with --deck-column.")
     if not any(role in found for role in OUTCOMES):
-        raise InputError(
+        raise UnrecognisedError(
             f"{source} has no outcomes, and the models learn from each trial's gain and loss. {have} "
             "Name them with --gain-column and --loss-column, or --net-column, or export them from the task."
         )
 
 
-# Marks a table of amplearn's own whose gains and losses were split from net outcomes.
-NET_ONLY = "net_only"
-_SHORTEST_SESSION = 10
-_PRACTICE = re.compile(r"practi[cs]e|training", re.IGNORECASE)
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+def _refuse_play_or_pass(
+    source: str, names: Sequence[str], head: Iterable[Iterable[object]], named: Mapping[str, str]
+) -> None:
+    """Refuse the variant in which the program offers a deck. `head` holds the first cells of each column."""
+    for name, cells in zip(names, head, strict=False):
+        distinct = set(cells)
+        words = {str(cell).strip().lower() for cell in distinct} if len(distinct) < 6 else set()
+        decides = any(pair <= words for pair in _PLAY_OR_PASS) or (
+            plain(name) in ("play", "played") and len(words - {"", "nan"}) > 1
+        )
+        if decides or (_OFFERED.match(plain(name)) and plain(name) == plain(named.get("deck", ""))):
+            raise InputError(
+                f"{source}: {quoted(name)} shows that people played or passed a deck that was offered to them. "
+                "That variant of the task is not modelled: the models choose freely among four decks."
+            )
 
 
 def _positions(names: Sequence[str], found: Mapping[str, list[int]]) -> list[int]:
     """The columns to read. With neither ids nor trial numbers, any other might tell people apart."""
     if "subject" not in found and "trial" not in found:
         return list(range(len(names)))
-    marker = [position for position, name in enumerate(names) if name == NET_ONLY]
-    return sorted({0, *marker, *itertools.chain(*found.values())})
+    extra = (
+        position
+        for position, name in enumerate(names)
+        if name in (NET_ONLY, SPLIT_FROM, SPLIT_SESSION) or is_witness(name) or _BLOCK.fullmatch(plain(name))
+    )
+    return sorted({0, *extra, *itertools.chain(*found.values())})
 
 
 def _choose(table: Table, role: str, positions: list[int]) -> int:
@@ -217,32 +251,71 @@ def _choose(table: Table, role: str, positions: list[int]) -> int:
     return positions[0]
 
 
+def _other_task(table: Table, found: Mapping[str, list[int]], trials: Booleans, stray: Booleans) -> Booleans:
+    """The rows with no deck, if they stand together under another label than the one that all trials share."""
+    lone = stray & ~np.append(stray[1:], False) & ~np.append(False, stray[:-1])
+    if trials.any() and not lone.any():
+        people = table.columns[found["subject"][0]].codes if "subject" in found else np.zeros_like(table.rows)
+        for column in table.all_columns().values():
+            label = column.cell(int(trials.argmax()))
+            own = column.map(as_text, object) == as_text(label)
+            is_word = not is_missing(label) and np.isnan(as_number(label, "point")) and as_deck(label) < 0
+            others: Booleans = stray & ~own & ~column.map(is_missing, bool)
+            if is_word and own[trials].all() and np.isin(people[others], people[trials]).any():
+                return others
+    return np.zeros_like(stray)
+
+
+def _missed(table: Table, found: Mapping[str, list[int]], trials: Booleans, idle: Booleans) -> Booleans:
+    """Which of the `idle` rows, with no choice and no outcome, are missed responses and not other screens or units."""
+    missed, written = idle.copy(), ~table.columns[found["deck"][0]].map(is_empty, bool)
+    for position in itertools.chain(*(found.get(role, []) for role in OUTCOMES)):
+        missed &= table.columns[position].map(lambda cell: is_missing(cell) or "0" in as_text(cell), bool)
+        written |= ~table.columns[position].map(is_empty, bool)
+    for position in found.get("phase", []):
+        codes = table.columns[position].codes
+        missed &= np.isin(codes, codes[trials])
+    if "subject" in found and (has_id := ~table.columns[found["subject"][0]].map(is_empty, bool))[trials].any():
+        missed &= has_id
+    if (missed & ~written).any():
+        # Another screen, such as the instructions, fills a column that no trial does.
+        blank = np.ones_like(missed)
+        for column in table.all_columns().values():
+            blank &= column.map(lambda cell: isinstance(cell, str) and is_empty(cell), bool)
+            if not (filled := ~column.map(is_missing, bool))[trials].any():
+                missed &= written | ~filled
+        missed &= ~blank
+    return missed
+
+
 def _trial_rows(
     table: Table, found: Mapping[str, list[int]], first_deck: int, notes: Notes
-) -> tuple[Booleans, Integers]:
-    """Which rows are trials, and how many repeats of the header stand above each."""
+) -> tuple[Booleans, Booleans, Integers]:
+    """Which rows are trials, which have no choice and no outcome, and how many repeats of the header are above each."""
     keep = np.ones(len(table.rows), bool)
 
-    def skip(mask: Booleans, what: str) -> None:
+    def skip(mask: Booleans, what: str) -> Booleans:
         if (mask := mask & keep).any():
             notes.changes.add(f"Left out {what}", table.where(mask), int(mask.sum()), "row")
             keep[mask] = False
+        return mask
 
     deck = table.columns[found["deck"][0]]
     for position in found.get("phase", []):
         skip(table.columns[position].map(lambda cell: bool(_PRACTICE.match(as_text(cell))), bool), "practice trials")
     no_deck = deck.map(as_deck, int) < first_deck
     if not no_deck.any():
-        return keep, np.zeros(len(keep), np.int64)
+        return keep, no_deck, np.zeros(len(keep), np.int64)
     header = deck.map(lambda cell: as_text(cell) == deck.name, bool)
     skip(header, "repeats of the header")
     idle = no_deck.copy()
     for position in itertools.chain(*(found.get(role, []) for role in OUTCOMES)):
         idle &= table.columns[position].map(lambda cell: not re.search("[1-9]", as_text(cell)), bool)
-    skip(idle, "rows with no choice and no outcome")
     labels = [c.map(lambda cell: bool(_SUMMARY.fullmatch(as_text(cell))), bool) for c in table.columns.values()]
     skip(np.any(labels, axis=0) & no_deck, "rows of totals")
-    return keep, np.cumsum(header)
+    if (keep & no_deck & ~idle).any():
+        skip(_other_task(table, found, keep & ~no_deck, keep & no_deck), "rows of another task")
+    return keep, skip(idle, "rows with no choice and no outcome"), np.cumsum(header)
 
 
 @lru_cache(4096)
@@ -250,17 +323,51 @@ def _whole(cell: object) -> float:
     return min((value for mark in ("point", "comma") if (value := as_number(cell, mark)) % 1 == 0), default=-1)
 
 
-def _trial_numbers(table: Table, column: Column) -> Integers:
+def _owners(table: Table, positions: Mapping[str, int]) -> Integers:
+    """A code for each row's subject and session."""
+    owner = np.zeros_like(table.rows)
+    for role in "subject", "session":
+        if role in positions:
+            column = table.columns[positions[role]]
+            owner = owner * len(column.distinct) + column.labels()
+    return combine(np.zeros_like(owner), owner) if "session" in positions else owner
+
+
+def _trial_numbers(table: Table, keep: Booleans, position: int, owner: Integers, notes: Notes) -> Integers:
+    """The numbers of the rows to `keep`. The other rows are missed responses, which show how long a block was."""
+    column = table.columns[position]
     values = column.map(_whole, float)
-    if (wrong := (values < 0) | (values > 2**53)).any():
-        table.refuse(wrong, column, ", which is no trial number. Correct it, or give --trial-column NONE.")
-    return values.astype(np.int64)
+    valid = (values >= 0) & (values <= 2**53)
+    if (wrong := keep & ~valid).any():
+        table.refuse(wrong, column, ", which is no trial number. Correct it, or name another with --trial-column.")
+    trial = written = values[valid].astype(np.int64)
+    keep, owner = keep[valid], owner[valid]
+    for place, each in table.columns.items():
+        if _BLOCK.fullmatch(plain(each.name)):
+            block = each.map(_whole, float)[valid].clip(-1, MAX_ROWS).astype(np.int64)
+            trial = across_blocks(written, block, owner)
+            if (trial != written)[keep].any():
+                if (wrong := keep & (block < 0)).any():
+                    numbered = table.keep(valid)
+                    numbered.refuse(wrong, numbered.columns[place], ", which is no block number. Correct it.")
+                notes.describe(f"Trial numbers start again with each {quoted(each.name)}, and now count through.")
+                break
+    trial = trial[keep]
+    # A column called just "trial", as in amplearn's own tables, is taken at its word.
+    if plain(column.name) != "trial" and ((counted := without_screens(trial, owner[keep])) != trial).any():
+        notes.describe(
+            f"{quoted(column.name)} rises in equal steps, as a count of screens does, and now counts trials."
+        )
+        return counted
+    return trial
 
 
 def _refuse_hidden_ids(table: Table, used: set[int]) -> None:
     """Refuse to read as one person a table in which some other column holds still for whole sessions."""
     for position, column in table.columns.items():
-        if position not in used and 1 < len(column.distinct) <= len(table.rows) // _SHORTEST_SESSION:
+        if position in used or _BLOCK.fullmatch(plain(column.name)):
+            continue
+        if 1 < len(column.distinct) <= len(table.rows) // _SHORTEST_SESSION:
             runs = 1 + np.count_nonzero(np.diff(column.codes))
             if runs == len(column.distinct) and np.bincount(column.codes).min() >= _SHORTEST_SESSION:
                 raise InputError(
@@ -280,7 +387,7 @@ def _drop_false_guesses(table: Table, found: dict[str, list[int]], named: Mappin
 
     def doubtful(role: str) -> Column | None:
         column = table.columns[found[role][0]] if role in found and role not in named else None
-        return column if column and not is_sure(column.name) else None
+        return column if column and _role(column.name)[1] > 0 else None
 
     if (ids := doubtful("subject")) and len(ids.distinct) == len(table.rows) > 1:
         del found["subject"]
@@ -293,37 +400,61 @@ def _drop_false_guesses(table: Table, found: dict[str, list[int]], named: Mappin
                 found.setdefault("session", positions)
 
 
-def _read_part(table: Table, found: dict[str, list[int]], options: ReadOptions, notes: Notes) -> Part:
-    keep, headers_above = _trial_rows(table, found, options.first_deck or 0, notes)
-    table = table.keep(keep)
+def _read_part(whole: Table, found: dict[str, list[int]], options: ReadOptions, notes: Notes) -> Part:
+    keep, idle, headers_above = _trial_rows(whole, found, options.first_deck or 0, notes)
+    table, named = whole.keep(keep), options.columns()
     if not len(table.rows):
         raise InputError(f"{table.name} has a header but no trials. Export it again, or leave it out.")
-    named = options.columns()
     _drop_false_guesses(table, found, named)
-    columns = {role: table.columns[_choose(table, role, positions)] for role, positions in found.items()}
+    positions = {role: _choose(table, role, each) for role, each in found.items()}
+    columns = {role: table.columns[position] for role, position in positions.items()}
     notes.describe("Columns: " + ", ".join(f"{role} = {quoted(each.name)}" for role, each in columns.items()) + ".")
     if not ({"subject", "trial"} & set(found) or "subject" in named):
         _refuse_hidden_ids(table, set(itertools.chain(*found.values())))
     deck = columns["deck"].map(as_deck, np.int64)
     if (deck < 0).any():
         table.refuse(deck < 0, columns["deck"], ", but decks are A-D or 1-4. Correct the row or give --deck-column.")
-    gain, loss, net_only = read_outcomes(table, columns, options, notes)
-    part = Part(table.name, table.rows, deck, gain, loss, net_only=net_only)
-    for marker in (column for column in table.columns.values() if column.name == NET_ONLY):
-        part.net_only |= any(as_text(cell).lower() in ("true", "1") for cell in marker.distinct)
+
+    # Trials are numbered together with the missed responses, so that those keep their places.
+    if idle.any() and "trial" not in found:
+        idle = _missed(whole, found, keep, idle)
+    places, played = whole.keep(keep | idle), keep[keep | idle]
+    owner = _owners(places, positions)
+    stretch = np.zeros_like(owner)
+    if options.repeats == "split" and "group" in columns and not columns["group"].map(is_empty, bool).any():
+        stretch = places.columns[positions["group"]].labels()
     if "trial" in columns:
-        part.trial = _trial_numbers(table, columns["trial"])
+        trial = _trial_numbers(places, played, positions["trial"], combine(owner, stretch), notes)
     else:
-        notes.describe("There are no trial numbers, so rows count in order.")
-        part.stretch = headers_above[keep] + (_visits(columns["subject"]) if "subject" in columns else 0)
-    if "subject" in columns and (columns["subject"].map(as_text, object) == "").all() and "subject" not in named:
-        del columns["subject"]
+        notes.describe("There are no trial numbers, so rows count in order, missed responses too.")
+        visits = _visits(places.columns[positions["subject"]]) if "subject" in columns else 0
+        stretch = combine(headers_above[keep | idle] + visits, stretch)
+        trial = count_rows(combine(owner, stretch))[played]
+        if (gaps := (np.diff(whole.rows) > 1) & keep[1:] & keep[:-1]).any():
+            what = "Empty rows among the trials are not counted as missed responses"
+            notes.oddities.add(what, f"{whole.name}, row {whole.rows[gaps.argmax()] + 1}", int(gaps.sum()), "place")
+    follows = np.append(False, (np.diff(trial) == 1) & (np.diff(owner[played]) == 0))
+    gain, loss, net_only = read_outcomes(table, columns, follows, options, notes)
+    part = Part(table.name, table.rows, deck, gain, loss, trial, net_only=net_only)
+    part.stretch, part.numbered = stretch[played], "trial" in columns
+    _add_labels(part, table, columns, named)
+    return part
+
+
+def _add_labels(part: Part, table: Table, columns: Mapping[str, Column], named: Mapping[str, str]) -> None:
+    """Give a part its ids, groups and sessions, and the marks of a table that amplearn wrote."""
+    for column in table.columns.values():
+        if column.name == NET_ONLY:
+            part.net_only |= any(as_text(cell).lower() in ("true", "1") for cell in column.distinct)
+        elif column.name in (SPLIT_FROM, SPLIT_SESSION):
+            setattr(part, column.name, column.map(as_text, object))
     for role in "subject", "group", "session":
         if role in columns:
             setattr(part, role, columns[role].map(as_text, object))
-    if part.subject is not None and (unnamed := part.subject == "").any():
-        table.refuse(unnamed, columns["subject"], ", but every trial needs an id. Fill it in.")
-    return part
+    if "subject" in columns and (unnamed := columns["subject"].map(lambda cell: not as_text(cell), bool)).any():
+        if "subject" in named or not unnamed.all():
+            table.refuse(unnamed, columns["subject"], ", but every trial needs an id. Fill it in.")
+        part.subject = None
 
 
 def read_frame(frame: pd.DataFrame, options: ReadOptions, notes: Notes) -> Part:
@@ -335,15 +466,23 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions, notes: Notes) -> Part:
         frame = frame.reset_index(levels)
     names = [as_text(name) for name in frame.columns]
     found = candidates(names, named)
+    others = [each for each in range(len(names)) if _role(names[each])[0] in ("", "deck") and names[each] != "deck"]
+    head = (frame.iloc[:HEAD_ROWS, each].astype(str) for each in others)
+    _refuse_play_or_pass("The table", [names[each] for each in others], head, named)
     check_roles("The table", names, found, named)
-    columns = {each: Column.of(names[each], frame.iloc[:, each]) for each in _positions(names, found)}
-    return _read_part(Table("The table", np.arange(1, len(frame) + 1), columns), found, options, notes)
+
+    def read(positions: Iterable[int]) -> Table:
+        columns = {each: Column.of(names[each], frame.iloc[:, each]) for each in positions}
+        return Table("The table", np.arange(1, len(frame) + 1), columns, lambda: read(range(len(names))))
+
+    return _read_part(read(_positions(names, found)), found, options, notes)
 
 
 def _read_grid(grid: Grid, score: int, index: int, options: ReadOptions, notes: Notes) -> Part:
     named = options.columns()
     names, start = column_names(grid, score, index, named)
     found = candidates(names, named)
+    _refuse_play_or_pass(grid.name, names, itertools.zip_longest(*grid.head[start:], fillvalue=""), named)
     check_roles(grid.name, names, found, named)
     notes.describe(f"Format: {grid.format}.")
     if grid.format.startswith("cp1252") and options.encoding is None:
@@ -353,6 +492,19 @@ def _read_grid(grid: Grid, score: int, index: int, options: ReadOptions, notes: 
     part = _read_part(read_table(grid, start, names, _positions(names, found)), found, options, notes)
     part.sheet = grid.sheet if options.sheet == "ALL" else None
     return part
+
+
+def may_hold_trials(path: Path, encoding: str | None) -> bool:
+    """Whether a file that was not recognised has a column of decks, or many rows under the name of an outcome."""
+    for grid in open_grids(path, encoding):
+        for column in itertools.zip_longest(*grid.head, fillvalue=""):
+            cells = [as_text(cell) for cell in column if not is_empty(cell)]
+            numbers = sum(not np.isnan(as_number(cell, "point")) for cell in cells)
+            if sum(as_deck(cell) >= 0 for cell in cells) >= max(5, len(cells) / 2):
+                return True
+            if numbers >= _SHORTEST_SESSION and any(_role(cell)[0] in OUTCOMES for cell in cells):
+                return True
+    return False
 
 
 def read_long(path: Path, options: ReadOptions, notes: Notes) -> list[Part]:

@@ -1,4 +1,4 @@
-"""The account of how data were read. Thousands of like files give it no more lines than one does."""
+"""What a user tells the reader, and the account that the reader gives of how data were read."""
 
 import json
 import numbers
@@ -8,11 +8,13 @@ from typing import Literal
 
 from amplearn.core.errors import InputError
 
+_JSON = json.JSONEncoder(ensure_ascii=False)
+
 
 def quoted(value: object) -> str:
     """A user's cell in a message: short, on one line and without control characters."""
     text = f"{value:g}" if isinstance(value, float) else str(value)
-    return json.dumps(text if len(text) <= 40 else text[:40] + "...", ensure_ascii=False)
+    return _JSON.encode(text if len(text) <= 40 else text[:40] + "...")
 
 
 def counted(number: int, noun: str) -> str:
@@ -23,8 +25,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-class Tally:
-    """Remarks, each with how often it applies and where it did first."""
+class Remarks:
+    """Remarks, each with how often it applies and where it did first, so that many like files take one line."""
 
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str]] = Counter()
@@ -50,7 +52,7 @@ class Notes:
 
     def __init__(self) -> None:
         self.layout: dict[str, None] = {}
-        self.changes, self.oddities = Tally(), Tally()
+        self.changes, self.oddities = Remarks(), Remarks()
 
     def describe(self, sentence: str) -> None:
         """Record a fact about the layout."""
@@ -62,7 +64,7 @@ FILE, FOLDER, NONE = "FILE", "FOLDER", "NONE"
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """A column is given by name or by number, from 1. NONE stops the reader from guessing one.
+    """Options for reading trials. A column is given by name or by number from 1, and NONE stops it being guessed.
 
     Parameters
     ----------
@@ -116,6 +118,12 @@ class ReadOptions:
             raise InputError(f"scale must be a positive number from 1e-9 to 1e9, not {self.scale!r}.")
 
     def columns(self) -> dict[str, str]:
-        """The columns that were named, by role."""
-        named = {name: value for name, value in vars(self).items() if name.endswith("_column") and value is not None}
+        """The columns that were named.
+
+        Returns
+        -------
+        dict
+            The value of each column option that was given, under its role, such as "deck".
+        """
+        named = {name: value for name, value in vars(self).items() if value is not None and name.endswith("_column")}
         return {name.removesuffix("_column"): str(value) for name, value in named.items()}

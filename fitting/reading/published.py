@@ -1,4 +1,4 @@
-"""The fits that Li et al. published, from their MATLAB files to a table like `fits.csv`."""
+"""The public data sets and Li et al.'s fits: where they lie, what they must hash to, and whom to cite."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import pooch
 
 from amplearn.agents.choice import FLOOR, get_model, trial_values
 from amplearn.core.checks import Booleans, Floats
@@ -119,6 +118,8 @@ def _foreign(path: Path) -> InputError:
 
 def _download(url: str, checksum: str | None, path: Path) -> Path:
     """The file appears whole and checked, or not at all."""
+    import pooch
+
     try:
         pooch.core.stream_download(url, path, checksum, pooch.HTTPDownloader())
     except OSError as error:
@@ -145,10 +146,24 @@ def _fetch_fits(url: str, group: str, checksum: str, trials: pd.DataFrame, path:
 
 
 def fetch(name: str, folder: str | PathLike[str] = "data", *, host: str = HOST) -> list[Path]:
-    """Download a public data set into `folder`/`name`, and return its files. What is there already is only checked.
+    """Download a public data set and check it. Files that are there already are only checked.
 
-    `host` may be a mirror that serves the same paths: owner/repository/commit/file.
+    Parameters
+    ----------
+    name
+        "li2020" or "steingroever2015".
+    folder
+        The files go into `folder`/`name`.
+    host
+        GitHub's file server, or a mirror that serves the same paths: owner/repository/commit/file.
+
+    Returns
+    -------
+    list of pathlib.Path
+        The set's files. The last is `CITATION.txt`.
     """
+    import pooch
+
     data = look_up("data set", name, DATA_SETS)
     home, url = Path(folder).expanduser() / name, f"{host.rstrip('/')}/{data.commit}"
     home.mkdir(parents=True, exist_ok=True)

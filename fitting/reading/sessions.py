@@ -1,5 +1,6 @@
-"""One file's trials, as they stand before the questions that only the whole data set can settle."""
+"""Whose trials are whose, in which order, and under which trial numbers."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,27 +11,7 @@ from numpy.typing import NDArray
 
 from amplearn.core.checks import Booleans, Floats, Integers
 from amplearn.core.errors import InputError
-from amplearn.fitting.reading.notes import Notes, Tally, quoted
-
-
-@dataclass
-class Part:
-    """Arrays with an entry for each trial. Decks are as `as_deck` gives them, and losses keep their sign."""
-
-    name: str
-    row: Integers
-    deck: Integers
-    gain: Floats
-    loss: Floats
-    trial: Integers | None = None
-    subject: NDArray[Any] | None = None
-    group: NDArray[Any] | None = None
-    session: NDArray[Any] | None = None
-    # Where there are no trial numbers: a count that rises wherever another session may start.
-    stretch: Integers | None = None
-    net_only: bool = False
-    sheet: str | None = None
-
+from amplearn.fitting.reading.notes import Notes, Remarks, quoted
 
 MAX_SUBJECTS = 100_000
 MAX_TRIALS = 10_000
@@ -38,6 +19,33 @@ _LONG_SESSION = 250
 # The name under which results for all groups together stand.
 EVERYONE = "(all)"
 UNKNOWN_GROUP = "unknown"
+# The columns that hold, once sessions are split, each subject's person and which of that person's sessions it is.
+SPLIT_FROM, SPLIT_SESSION = "split_from", "split_session"
+# A block of this many trials may as well be a session of its own.
+_LONG_BLOCK = 80
+
+
+@dataclass
+class Part:
+    """Arrays with an entry for each trial of one file. Decks are as `as_deck` gives them; losses keep their sign."""
+
+    name: str
+    row: Integers
+    deck: Integers
+    gain: Floats
+    loss: Floats
+    trial: Integers
+    subject: NDArray[Any] | None = None
+    group: NDArray[Any] | None = None
+    session: NDArray[Any] | None = None
+    split_from: NDArray[Any] | None = None
+    split_session: NDArray[Any] | None = None
+    # A code that changes wherever another session starts, although no session column says so.
+    stretch: Integers | None = None
+    # False where the file has no trial numbers, and `trial` counts its rows.
+    numbered: bool = True
+    net_only: bool = False
+    sheet: str | None = None
 
 
 def _labels(parts: Sequence[Part], field: str) -> tuple[Integers, NDArray[Any]]:
@@ -54,12 +62,64 @@ def _labels(parts: Sequence[Part], field: str) -> tuple[Integers, NDArray[Any]]:
 
 def _starts(*keys: NDArray[Any]) -> Booleans:
     """Marks each row at which one of `keys` changes, and the first."""
-    return np.concatenate([[True], np.any([key[1:] != key[:-1] for key in keys], axis=0)])
+    starts = np.zeros(len(keys[0]), bool)
+    starts[0] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
 
 
-def _combine(first: Integers, second: Integers) -> Integers:
+def combine(first: Integers, second: Integers) -> Integers:
     """Numbers the distinct pairs in order of appearance."""
     return pd.factorize(first * (second.max() + 1) + second)[0].astype(np.int64) if second.any() else first
+
+
+def _sums(values: Integers, starts: Booleans) -> Integers:
+    """Running sums that begin again at each of `starts`."""
+    total = np.cumsum(values)
+    total -= (total - values)[starts][np.cumsum(starts) - 1]
+    return total
+
+
+def count_rows(owner: Integers) -> Integers:
+    """Each row's place among the rows of its `owner`, from 1."""
+    order, place = np.argsort(owner, kind="stable"), np.empty_like(owner)
+    place[order] = _sums(np.ones_like(owner), _starts(owner[order]))
+    return place
+
+
+def across_blocks(trial: Integers, block: Integers, owner: Integers) -> Integers:
+    """Trial numbers that start again with each block, counted through the session instead.
+
+    >>> across_blocks(np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1]), np.zeros(4, int)).tolist()
+    [0, 1, 2, 3]
+    """
+    order = np.argsort(owner, kind="stable")
+    own, blocks, trials = owner[order], block[order], trial[order]
+    before, blocks_on = np.roll(trials, 1), blocks - np.roll(blocks, 1)
+    restarts = ~_starts(own) & (trials <= before)
+    next_block = restarts & (blocks_on > 0) & (before < _LONG_BLOCK)
+    block_length = before + 1 - min(1, trial.min())
+    counted = np.empty_like(trial)
+    starts = _starts(own) | (restarts & ~next_block)
+    counted[order] = trials + _sums(np.where(next_block, blocks_on * block_length, 0), starts)
+    return counted
+
+
+def without_screens(trial: Integers, owner: Integers) -> Integers:
+    """Trial numbers from a count of screens, of which every trial has the same number. Others stay as they are.
+
+    >>> without_screens(np.array([2, 5, 8, 14, 17]), np.zeros(5, int)).tolist()
+    [1, 2, 3, 5, 6]
+    """
+    steps = np.diff(trial)[np.diff(owner) == 0]
+    if len(steps) < 4 or (steps == 1).any():
+        return trial
+    first = np.full(owner.max() + 1, trial.max())
+    np.minimum.at(first, owner, trial)
+    since = trial - first[owner]
+    screens = np.gcd.reduce(since)
+    return since // screens + 1 if screens > 1 else trial
 
 
 @dataclass
@@ -72,15 +132,19 @@ class Rows:
     subject: Integers
     trial: Integers
     ids: NDArray[Any]
+    # `SPLIT_FROM` and `SPLIT_SESSION` for each of `ids`, if any sessions were split.
+    origin: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, parts: Sequence[Part], notes: Notes) -> Self:
         """The rows in the order read, with trials counted from 1."""
         trials = []
         for part in parts:
-            if part.trial is not None and part.trial.min() == 0:
+            if part.trial.min() == 0:
                 notes.describe("Trials were numbered from 0, and now count from 1.")
-            trials.append(np.arange(len(part.row)) if part.trial is None else part.trial + (part.trial.min() == 0))
+                trials.append(part.trial + 1)
+            else:
+                trials.append(part.trial)
         owner = np.repeat(np.arange(len(parts)), [len(part.row) for part in parts])
         subject, ids = _labels(parts, "subject")
         return cls(parts, np.arange(len(owner)), owner, subject, np.concatenate(trials), ids)
@@ -94,6 +158,10 @@ class Rows:
         """A field of the parts, in the present order."""
         return np.concatenate([getattr(part, name) for part in self.parts])[self.index]
 
+    def net_only(self) -> Booleans:
+        """Marks the rows whose gain and loss were split from a net outcome."""
+        return np.array([part.net_only for part in self.parts])[self.part]
+
     def where(self, mask: Booleans) -> str:
         """The place of the first marked row."""
         first = mask.argmax()
@@ -103,10 +171,10 @@ class Rows:
         """The subject of the first marked row."""
         return f"subject {quoted(self.ids[self.subject[mask.argmax()]])}"
 
-    def note(self, what: str, mask: Booleans, tally: Tally) -> None:
+    def note(self, what: str, mask: Booleans, remarks: Remarks) -> None:
         """Record what befell the subjects of the marked rows, if there are any."""
         if mask.any():
-            tally.add(what, self.who(mask), len(np.unique(self.subject[mask])), "subject")
+            remarks.add(what, self.who(mask), len(np.unique(self.subject[mask])), "subject")
 
 
 def _sort(rows: Rows, run: Integers, notes: Notes) -> Booleans:
@@ -129,7 +197,7 @@ def _sort(rows: Rows, run: Integers, notes: Notes) -> Booleans:
     if (doubled := restarts & ((rows.trial > first) | lone)).any():
         raise InputError(
             f"{rows.where(doubled)}: the trial number of {rows.who(doubled)} repeats or goes back. Correct the row, "
-            "name the ids with --subject-column, or give --trial-column NONE to take rows in order."
+            "or name the right column with --subject-column or --trial-column."
         )
     return starts | restarts
 
@@ -140,13 +208,13 @@ def _refuse_repeats(rows: Rows, later: Booleans, sessions: Integers) -> None:
         cause = f"is also in {rows.parts[rows.part[first - 1]].name}"
         other = "--subject-column FILE if these are different people"
     else:
-        changed = sessions[first] != sessions[first - 1] or rows.parts[rows.part[first]].trial is None
+        changed = sessions[first] != sessions[first - 1] or not rows.parts[rows.part[first]].numbered
         cause = (
             "starts another session" if changed else "has trial numbers that start again, so two sessions share an id"
         )
         other = "--subject-column if another column tells people apart"
     raise InputError(
-        f"{rows.where(later)}: {rows.who(later)} {cause}. Give --repeats split to treat each session on its own, "
+        f"{rows.where(later)}: {rows.who(later)} {cause}. Give --repeats split if the task began afresh, "
         f"--repeats join if learning carried on, or {other}."
     )
 
@@ -156,13 +224,25 @@ def _split(rows: Rows, starts: Booleans, labels: NDArray[Any]) -> None:
     runs: dict[str, list[str]] = {}
     for subject, label in zip(rows.ids[rows.subject[starts]], labels[starts], strict=True):
         runs.setdefault(subject, []).append(label)
-    ids = []
+    ids: list[str] = []
+    sessions: list[str] = []
     for subject, names in runs.items():
         suffixes = names if len(set(names) - {""}) == len(names) else range(1, len(names) + 1)
         ids += [f"{subject}/{suffix}" for suffix in suffixes] if len(names) > 1 else [subject]
+        sessions += map(str, suffixes)
     if len(set(ids)) < len(ids):
         raise InputError("Split sessions are named id/1, id/2 and so on, and one such id is taken. Rename it.")
+    people = rows.origin.get(SPLIT_FROM, rows.ids)[rows.subject[starts]]
+    rows.origin = {SPLIT_FROM: people, SPLIT_SESSION: np.array(sessions, dtype=object)}
     rows.subject, rows.ids = np.cumsum(starts) - 1, np.array(ids, dtype=object)
+
+
+def _join(rows: Rows, later: Booleans) -> None:
+    """Count the trials of a subject who has several runs straight through. A missing trial keeps its place."""
+    starts = _starts(rows.subject)
+    steps = np.diff(rows.trial, prepend=0)
+    steps = np.where(starts | (steps <= 0), rows.trial, steps)
+    rows.trial = np.where(np.isin(rows.subject, rows.subject[later]), _sums(steps, starts), rows.trial)
 
 
 def _spelling(label: str) -> str:
@@ -183,19 +263,22 @@ def arrange(parts: Sequence[Part], repeats: str | None, notes: Notes) -> Rows:
     rows = Rows.of(parts, notes)
     sessions, labels = _labels(parts, "session")
     stretches = [np.zeros_like(part.row) if part.stretch is None else part.stretch for part in parts]
-    runs = _sort(rows, _combine(_combine(rows.part, np.concatenate(stretches)), sessions), notes)
-    numbered = np.array([part.trial is not None for part in parts])[rows.part]
-    later = runs & ~_starts(rows.subject)
-    if later.any() and repeats is None:
-        _refuse_repeats(rows, later, sessions[rows.index])
-    rows.note(f"{'Split' if repeats == 'split' else 'Joined'} the sessions that shared an id", later, notes.changes)
-    if repeats == "split":
-        _split(rows, runs, labels[sessions[rows.index]])
-    elif repeats == "join":
-        numbered &= ~np.isin(rows.subject, rows.subject[later])
+    runs = _sort(rows, combine(combine(rows.part, np.concatenate(stretches)), sessions), notes)
+    for name, otherwise in (SPLIT_FROM, rows.ids), (SPLIT_SESSION, "1"):
+        if any(getattr(part, name) is not None for part in parts):
+            codes, written = _labels(parts, name)
+            given = written[codes[rows.index[_starts(rows.subject)]]]
+            rows.origin[name] = np.where(given == "", otherwise, given)
+    if (later := runs & ~_starts(rows.subject)).any():
+        if repeats is None:
+            _refuse_repeats(rows, later, sessions[rows.index])
+        rows.note(f"{'Split' if repeats == 'split' else 'Joined'} the sessions that shared an id", later, notes.changes)
+        if repeats == "split":
+            _split(rows, runs, labels[sessions[rows.index]])
+        else:
+            _join(rows, later)
     starts = _starts(rows.subject)
-    rows.trial = np.where(numbered, rows.trial, np.arange(len(starts)) - np.flatnonzero(starts)[rows.subject] + 1)
-    _refuse_twins(rows, starts, numbered)
+    _refuse_twins(rows, starts, np.array([part.numbered for part in parts])[rows.part])
     gaps = np.where(starts, rows.trial, np.diff(rows.trial, prepend=0)) > 1
     rows.note("Some trial numbers are missing, and models will run straight across the gap", gaps, notes.oddities)
     lengths = np.bincount(rows.subject)
@@ -230,7 +313,8 @@ def groups(rows: Rows, notes: Notes) -> NDArray[Any] | None:
     if (other := given & (codes != own[rows.subject])).any():
         pair = f"{quoted(labels[own[rows.subject[other.argmax()]]])} and {quoted(labels[codes[other.argmax()]])}"
         raise InputError(
-            f"{rows.where(other)}: {rows.who(other)} is in two groups, {pair}. Correct it, or give --group-column NONE."
+            f"{rows.where(other)}: {rows.who(other)} is in two groups, {pair}. Correct it, give --repeats split if "
+            "each is a session of its own, or --group-column NONE if the column holds no groups."
         )
     rows.note(f"Put subjects with no group in {quoted(UNKNOWN_GROUP)}", own[rows.subject] == len(labels), notes.changes)
     return np.take(np.append(labels, UNKNOWN_GROUP), own)

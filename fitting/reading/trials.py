@@ -1,4 +1,4 @@
-"""From what a user points at to the trials of each file, every one with an id."""
+"""`read_trials`: any supported source, from a DataFrame to a folder of files, as one long table."""
 
 import dataclasses
 import glob
@@ -16,16 +16,21 @@ import pandas as pd
 
 from amplearn.core.errors import InputError, look_up
 from amplearn.core.progress import track
-from amplearn.core.spreadsheet import restore_text
+from amplearn.core.spreadsheet import restore_text, write_csv
 from amplearn.fitting.reading import amounts, sessions
 from amplearn.fitting.reading.cells import MAX_ROWS, TABLES, as_text
-from amplearn.fitting.reading.long import NET_ONLY, UnrecognisedError, read_frame, read_long
+from amplearn.fitting.reading.long import NET_ONLY, UnrecognisedError, may_hold_trials, read_frame, read_long
 from amplearn.fitting.reading.notes import FILE, FOLDER, Notes, ReadOptions, counted
-from amplearn.fitting.reading.sessions import Part
+from amplearn.fitting.reading.sessions import SPLIT_FROM, SPLIT_SESSION, Part
 from amplearn.fitting.reading.wide import is_companion, read_matlab, read_wide
 
 MAX_FILES = 100_000
 _PROSE = re.compile(r"readme|licen[cs]e|citation", re.IGNORECASE)
+Source: TypeAlias = pd.DataFrame | str | PathLike[str] | Iterable[str | PathLike[str]]
+
+# Travels with a table whose unusual payoffs the user has vouched for, so that it can be read again.
+_SCALE_GIVEN = "amplearn_scale_given"
+_log = logging.getLogger(__name__)
 
 
 def _natural(path: Path) -> list[tuple[int, str]]:
@@ -92,6 +97,9 @@ def _read_table(path: Path, options: ReadOptions, notes: Notes, *, among_others:
     except UnrecognisedError as error:
         if not among_others:
             raise
+        if not may_hold_trials(path, options.encoding):
+            notes.changes.add("Left out files that hold no trials", str(path))
+            return []
         raise InputError(
             f'{error} If it holds no trials, give the others by a pattern such as "data/p*.csv".'
         ) from None
@@ -118,19 +126,25 @@ def read_files(sources: Sequence[Path], options: ReadOptions, notes: Notes) -> l
         if rows > MAX_ROWS:
             raise InputError(f"These files hold over {MAX_ROWS:,} trials, which is the limit. Give fewer at a time.")
         parts += found
-    return parts
-
-
-Source: TypeAlias = pd.DataFrame | str | PathLike[str] | Iterable[str | PathLike[str]]
-
-# Travels with a table whose unusual payoffs the user has vouched for, so that it can be read again.
-_SCALE_GIVEN = "amplearn_scale_given"
-_log = logging.getLogger(__name__)
+    # If every file was left out, the first one's own refusal says why.
+    return parts or _read_table(paths[0], options, notes, among_others=False)
 
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """Trials, and sentences on their `layout`, the `changes` made to them and the `oddities` left as they were."""
+    """Trials, with an account of how they were read.
+
+    Attributes
+    ----------
+    trials
+        The table that `read_trials` returns.
+    layout
+        Sentences on the format and the columns that were recognised.
+    changes
+        Sentences on what was left out or reinterpreted.
+    oddities
+        Sentences on what is unusual, and was kept as it is.
+    """
 
     trials: pd.DataFrame
     layout: list[str]
@@ -147,16 +161,20 @@ class Reading:
         return pd.concat([table.size().rename("trials"), means], axis=1).reset_index()
 
 
+def _as_paths(source: str | PathLike[str] | Iterable[str | PathLike[str]]) -> list[Path]:
+    paths = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+    if isinstance(source, dict) or not paths or not all(isinstance(path, str | PathLike) and path for path in paths):
+        raise InputError("Trials come from a DataFrame, a file, a folder, or a list of files and folders.")
+    return [Path(path) for path in paths]
+
+
 def _parts(source: Source, options: ReadOptions, notes: Notes) -> list[Part]:
     if isinstance(source, pd.DataFrame):
         part = read_frame(source, options, notes)
         if part.subject is None:
             part.subject = np.full(len(part.row), "1", dtype=object)
         return [part]
-    paths = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
-    if isinstance(source, dict) or not paths or not all(isinstance(path, str | PathLike) and path for path in paths):
-        raise InputError("Trials come from a DataFrame, a file, a folder, or a list of files and folders.")
-    return read_files([Path(path) for path in paths], options, notes)
+    return read_files(_as_paths(source), options, notes)
 
 
 def _own_conventions(source: pd.DataFrame, options: ReadOptions) -> ReadOptions:
@@ -171,7 +189,20 @@ def _own_conventions(source: pd.DataFrame, options: ReadOptions) -> ReadOptions:
 
 
 def inspect_trials(source: Source, **options: Any) -> Reading:
-    """Read as `read_trials` does, and keep the account of how."""
+    """Read as `read_trials` does, and return the account of how in place of logging it.
+
+    Parameters
+    ----------
+    source
+        A DataFrame, a file, a folder, a pattern or a list of paths.
+    **options
+        The fields of `ReadOptions`.
+
+    Returns
+    -------
+    Reading
+        The trials and the account.
+    """
     for name in options:
         look_up("option", name, {field.name: field for field in dataclasses.fields(ReadOptions)})
     settings, notes = ReadOptions(**options), Notes()
@@ -180,13 +211,16 @@ def inspect_trials(source: Source, **options: Any) -> Reading:
     parts = _parts(source, settings, notes)
     rows = sessions.arrange(parts, settings.repeats, notes)
     gain, loss = rows.field("gain") + 0.0, amounts.positive_losses(rows, rows.field("loss"), notes)
+    deck = rows.field("deck")
+    amounts.check_four_decks(rows, deck, gain, loss, notes)
+    amounts.find_net_only(rows, gain, loss, notes)
     if settings.scale not in (None, 100):
         # Rounded, so that 0.55 at a scale of 1 is 55 and a gain still cancels an equal loss.
         gain, loss = ((amount * (100 / settings.scale)).round(9) for amount in (gain, loss))
         notes.describe(f"Payoffs were multiplied by {100 / settings.scale:g}.")
     unusual = amounts.check_scale(rows, gain, settings.scale)
     amounts.check_payoffs(rows, gain, loss, notes)
-    deck = amounts.numbered_decks(rows, gain, loss, settings.first_deck, notes)
+    deck = amounts.numbered_decks(rows, deck, gain, loss, settings.first_deck, notes)
     amounts.check_decks(rows, deck, gain, settings.scale, notes)
 
     def labels(values: Any) -> "pd.Series[str]":
@@ -194,26 +228,41 @@ def inspect_trials(source: Source, **options: Any) -> Reading:
         # Apostrophes that amplearn wrote come off without making two labels one.
         if not isinstance(source, pd.DataFrame) and (restored := restore_text(text)).nunique() == text.nunique():
             text = restored
-        return text.take(rows.subject).reset_index(drop=True)
+        return pd.Series(text.array.take(rows.subject))
 
     trials = pd.DataFrame({"subject": labels(rows.ids), "trial": rows.trial, "deck": deck, "gain": gain, "loss": loss})
     if (groups := sessions.groups(rows, notes)) is not None:
         trials["group"] = labels(groups)
     if any(part.net_only for part in parts):
         trials[NET_ONLY] = True
+    for name, values in rows.origin.items():
+        trials[name] = labels(values)
     if unusual:
         trials.attrs[_SCALE_GIVEN] = True
     return Reading(trials, list(notes.layout), notes.changes.sentences(), notes.oddities.sentences())
 
 
 def read_trials(source: Source, **options: Any) -> pd.DataFrame:
-    """Iowa Gambling Task sessions as a table of subject (text), trial, deck (1-4), gain and loss (both >= 0).
+    """Read Iowa Gambling Task sessions as one long table.
 
-    `source` is a DataFrame, a file, a folder, a pattern or a list of paths, and `options` are those of `ReadOptions`.
-    Each subject's rows are together and in trial order. A `group` column is kept, and a `net_only` column marks
-    gains and losses that were split from net outcomes. What was left out or reinterpreted is logged as a warning,
-    and what could be read in two ways is refused.
+    What was left out or reinterpreted is logged as a warning, and what could be read in two ways is refused.
 
+    Parameters
+    ----------
+    source
+        A DataFrame, a file, a folder, a pattern or a list of paths.
+    **options
+        The fields of `ReadOptions`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each trial, with each subject's together and in order: `subject` (text), `trial` (from 1), `deck`
+        (1-4), `gain` and `loss` (both >= 0). Where they apply, also `group`, `net_only` (gains and losses were split
+        from net outcomes), and `split_from` and `split_session` (the person and the session, after `repeats="split"`).
+
+    Examples
+    --------
     >>> read_trials(pd.DataFrame({"subjID": "007", "choice": ["B", "D"], "win": [100, 50], "lose": [-1250, 0]}))
       subject  trial  deck   gain    loss
     0     007      1     2  100.0  1250.0
@@ -226,6 +275,46 @@ def read_trials(source: Source, **options: Any) -> pd.DataFrame:
     return reading.trials
 
 
+def convert_trials(
+    source: Source, out: str | PathLike[str], *, overwrite: bool = False, **options: Any
+) -> pd.DataFrame:
+    """Read trials, and write them as one CSV file that is then read with no options.
+
+    Parameters
+    ----------
+    source
+        A DataFrame, a file, a folder, a pattern or a list of paths.
+    out
+        The CSV file to write. It may not be, or lie among, the files that are read.
+    overwrite
+        Replace `out` if it exists.
+    **options
+        The fields of `ReadOptions`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table that was written, as `read_trials` returns it.
+    """
+    out = Path(out).expanduser()
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise InputError(f"--out names the CSV file to write, such as trials.csv, but is {out}.")
+    if not isinstance(source, pd.DataFrame):
+        source = _as_paths(source)
+        places = [out.resolve(), *out.resolve().parents]
+        sources = [path.expanduser().resolve() for path in source]
+        if any(place == path or place.match(str(path)) for path in sources for place in places):
+            raise InputError(f"{out} is, or would lie among, the files being read. Choose another place for --out.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or give --overwrite.")
+    trials = read_trials(source, **options)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(trials, out)
+    return trials
+
+
 def people_of(trials: pd.DataFrame) -> pd.DataFrame:
-    """A row a person: `subject`, and `group` if the trials have one."""
-    return trials.filter(["subject", "group"]).drop_duplicates("subject").reset_index(drop=True)
+    """A row for each subject: `subject`, and `group`, `split_from` and `split_session` if the trials have them."""
+    return (
+        trials.filter(["subject", "group", SPLIT_FROM, SPLIT_SESSION]).drop_duplicates("subject").reset_index(drop=True)
+    )

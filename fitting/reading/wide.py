@@ -21,9 +21,10 @@ from amplearn.fitting.reading.cells import (
     check_size,
     is_missing,
     open_grids,
+    plain,
     read_table,
 )
-from amplearn.fitting.reading.long import listing, plain
+from amplearn.fitting.reading.long import listing
 from amplearn.fitting.reading.notes import Notes, ReadOptions
 from amplearn.fitting.reading.sessions import Part
 
@@ -95,7 +96,7 @@ def _flatten(
     deck = columns["deck"].map(as_deck, np.int64)
     if (deck < 0).any():
         table.refuse(deck < 0, columns["deck"], ", but decks are A-D or 1-4. Correct the cell.")
-    gain, loss, _ = read_outcomes(table, columns, options, notes)
+    gain, loss, _ = read_outcomes(table, columns, np.zeros(len(deck), bool), options, notes)
     trial = np.tile(np.arange(1, trials + 1), len(ids))[played]
     return Part(name, table.rows, deck, gain, loss, trial, np.repeat(np.array(ids, dtype=object), trials)[played])
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 LAYOUTS = Path(__file__).parent / "layouts"
+CASES = Path(__file__).parent / "cases"
 SESSION = pd.read_csv(LAYOUTS / "expected.csv").astype({"gain": float, "loss": float})
+NET = SESSION["gain"] - SESSION["loss"]
 
 
 def people(*ids, **columns):

@@ -6,9 +6,7 @@ import pytest
 
 from amplearn.core.errors import InputError
 from amplearn.fitting.reading import inspect_trials, read_trials, sessions
-from tests.fitting.reading.samples import LAYOUTS, SESSION, assert_session, people, saved
-
-NET = SESSION["gain"] - SESSION["loss"]
+from tests.fitting.reading.samples import LAYOUTS, NET, SESSION, assert_session, people, saved
 
 
 def lengths(trials):
@@ -82,7 +80,7 @@ def test_a_row_id_and_an_outcome_label_are_passed_over():
 
 
 def test_payoffs_that_the_task_does_not_deal():
-    table = SESSION.replace({"gain": {50: 0}, "loss": {1250: 9999}})
+    table = SESSION.replace({"gain": {50: 0}, "loss": {1250: 9000}})
     assert inspect_trials(table).oddities == [
         "Trials with neither gain nor loss: 4 rows, first The table, row 4.",
         "Trials with a payoff above 5,000: The table, row 3.",
@@ -98,7 +96,7 @@ def test_decks_numbered_from_zero(tmp_path):
     assert reading.changes == ["Decks were numbered 0-3, and are now 1-4."]
 
     never_a = saved(tmp_path, shifted[shifted["deck"] > 0])
-    with pytest.raises(InputError, match="--first-deck 0 or --first-deck 1"):
+    with pytest.raises(InputError, match="Give --first-deck 0"):
         read_trials(never_a)
     assert set(read_trials(never_a, first_deck=0)["deck"]) == {2, 3, 4}
     assert set(read_trials(saved(tmp_path, SESSION[SESSION["deck"] == 2]))["deck"]) == {2}
@@ -168,7 +166,7 @@ def test_a_folder_with_a_file_for_each_person(tmp_path):
         ["p10", "patients"],
     ]
     assert "no tables: 2 files" in reading.changes[1]
-    saved(tmp_path, "age,sex\n20,f\n", "patients/ages.csv")
+    saved(tmp_path, "age,sex\n" + "20,1\n30,2\n" * 3, "patients/ages.csv")
     with pytest.raises(InputError, match=r"ages\.csv.*pattern"):
         read_trials(tmp_path)
     assert lengths(read_trials(tmp_path / "patients" / "p*.csv")) == {"p2": 12, "p10": 12}
