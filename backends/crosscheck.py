@@ -1,9 +1,8 @@
-"""Could these counts be honest shots of the predicted distributions?
+"""The comparison of a circuit's result with the exact reference.
 
-Two tests share the false-alarm rate, and both are valid at any number of shots. An exact binomial test of every count,
-with Bonferroni's correction, finds one problem that is far off. Likelihood ratios against a few fixed alternatives,
-multiplied over the whole run, find a bias too small to show in any one problem. Their mean has expectation 1 under
-honest shots, even when later problems depend on earlier results, so by Markov's inequality its inverse is a p-value.
+It compares the unconditioned outcomes, each action and "invalid", of the same input, and splits the error into
+Trotter error, shot noise and the rest. It runs on every call, so its tables are transposed to (outcomes, rows), which
+makes each sum over the outcomes one pass.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,16 +13,28 @@ import numpy as np
 from amplearn.backends.record import DeviceRecord
 from amplearn.core.checks import Floats, Integers
 from amplearn.core.errors import AmplearnError
-from amplearn.qcircuits.distances import outcome_distance, policy_distance, with_invalid
-from amplearn.qcircuits.problem import FAINT
+from amplearn.qcircuits.distances import IMPOSSIBLE
+
+FALSE_ALARM_RATE = 1e-3  # for a whole run, however many problems and calls it has
+ROUNDING = 1e-9
+RELATIVE_ROUNDING = 1e-4  # as a share of the probability of a valid outcome, so it bounds each entry of the policy
 
 _FLOOR = 1e-12  # what rounding may have turned into an exact zero
-_STRENGTHS = 4.0 ** -np.arange(6)
+_TILTS = np.concatenate([4.0 ** -np.arange(6), -(4.0 ** -np.arange(6))])
+_CELLS = 8192  # that are tilted at a time
+_MEANS = "total_error", "trotter_error", "shot_noise", "other_error", "policy_error"
 
 
 @dataclass(frozen=True)
 class ShotTest:
-    """The sufficient statistics of both tests, which add up over calls."""
+    """Whether counts could be honest shots of the predicted distributions. Its statistics add up over calls.
+
+    Two tests share the false-alarm rate, and both are valid at any number of shots. An exact binomial test of every
+    count, with Bonferroni's correction, finds one problem that is far off. Likelihood ratios against a few fixed
+    alternatives, multiplied over the whole run, find a bias too small to show in any one problem. Their mean has
+    expectation 1 under honest shots, even when later problems depend on earlier results, so by Markov's inequality its
+    inverse is a p-value.
+    """
 
     cells: int = 0
     smallest_tail: float = 1.0
@@ -31,14 +42,15 @@ class ShotTest:
 
     @classmethod
     def of(cls, predicted: Floats, counts: Integers, shots: int) -> "ShotTest":
-        """Test (rows, outcomes) counts; the shots that they leave over were invalid."""
+        """Test `counts` against `predicted` probabilities, both (rows, outcomes). The other `shots` were invalid."""
         from scipy.special import bdtr
 
-        chance = with_invalid(predicted) + _FLOOR
-        chance /= chance.sum(axis=-1, keepdims=True)
-        seen = np.concatenate([counts, shots - counts.sum(axis=-1, keepdims=True)], axis=-1)
-        tails = 2 * np.minimum(bdtr(seen, shots, chance), bdtr(shots - seen, shots, 1 - chance))
-        return cls(seen.size, float(tails.min(initial=1)), _log_ratios(chance, seen, shots))
+        expected = _with_invalid(predicted)[0] + _FLOOR
+        expected /= expected.sum(axis=0)
+        seen = np.vstack([counts.T, shots - counts.sum(axis=1)])
+        low = seen <= shots * expected  # the tail on the other side is at least a half
+        tails = bdtr(np.where(low, seen, shots - seen), shots, np.where(low, expected, 1 - expected))
+        return cls(seen.size, float(min(2 * tails.min(initial=1), 1)), _log_ratios(expected, seen, shots))
 
     @classmethod
     def merge(cls, tests: Sequence["ShotTest"]) -> "ShotTest":
@@ -48,55 +60,60 @@ class ShotTest:
 
     @property
     def p_value(self) -> float:
-        """An upper bound on the chance of counts this extreme."""
+        """An upper bound on the probability of counts this extreme."""
         if not self.cells:
             return 1.0
         log_mean = np.logaddexp.reduce(self.log_ratios) - np.log(len(self.log_ratios))
         return float(min(1, 2 * self.cells * self.smallest_tail, 2 * np.exp(-max(log_mean, 0))))
 
 
-def _log_ratios(chance: Floats, seen: Integers, shots: int) -> tuple[float, ...]:
-    """The alternatives tilt the chances, either way, towards "invalid", the first action or the likely outcomes."""
-    position = np.arange(chance.shape[-1])
-    ratios = []
-    for feature in position == position[-1], position == 0, chance, np.log(chance):
-        observed = (seen * feature).sum()
-        for tilt in (*_STRENGTHS, *-_STRENGTHS):
-            normaliser = np.vecdot(chance, np.exp(tilt * feature))
-            ratios.append(float(tilt * observed - shots * np.log(normaliser).sum()))
-    return tuple(ratios)
-
-
-# The comparison of a circuit's result with the exact reference.
-#
-# It compares the unconditioned outcomes, each action and "invalid", of the same input, and splits the error into
-# Trotter error, shot noise and the rest.
-
-
-FALSE_ALARM_RATE = 1e-3  # for a whole run, however many problems and calls it has
-ROUNDING = 1e-9
+def _log_ratios(expected: Floats, seen: Integers, shots: int) -> tuple[float, ...]:
+    """The alternatives tilt the probabilities, either way, towards "invalid", the first action or likely outcomes."""
+    features = np.stack([expected, np.log(expected)])
+    observed = np.array([seen[-1].sum(), seen[0].sum(), *(features * seen).sum(axis=(1, 2))])
+    normalisers, tilts = np.zeros((4, len(_TILTS))), _TILTS[:, None]
+    step = max(_CELLS // len(expected), 1)
+    for first in range(0, expected.shape[1], step):
+        part = expected[:, first : first + step]
+        tilted = np.exp(tilts[..., None] * features[:, None, :, first : first + step]) * part
+        normalisers[:2] += np.log1p(np.expm1(tilts) * part[[-1, 0], None]).sum(axis=2)
+        normalisers[2:] += np.log(tilted.sum(axis=2)).sum(axis=2)
+    return tuple((_TILTS * observed[:, None] - shots * normalisers).ravel().tolist())
 
 
 @dataclass(frozen=True)
 class CrossCheck:
-    """Errors are mean total variations over the outcomes, unless their names say otherwise."""
+    """How far circuits' results are from the exact ones, and why.
+
+    Errors are mean total variations over the outcomes, unless their names say otherwise.
+    """
 
     problems: int
+    """How many problems were compared."""
     ideal: bool
     """Whether the backend is noiseless, so that a mismatch is a failure. Under noise it is a measurement."""
     total_error: float
+    """From the exact outcomes to the result."""
     trotter_error: float
+    """From the exact outcomes to the product formula's."""
     shot_noise: float
+    """What honest frequencies would show at this many shots."""
     other_error: float
     """What Trotter error and shot noise do not explain: a device's noise, or a fault."""
     policy_error: float
     """The mean total variation of the policy, over the problems that had a valid outcome."""
     worst_trotter_error: float
-    """The largest Trotter error of a policy, among problems whose valid outcome has a chance of 1e-12 or more."""
+    """The largest Trotter error of a policy."""
     deviation: float | None
     """The largest gap between a simulated probability and the product formula's; None where only counts exist."""
     shot_test: ShotTest = field(repr=False)
+    """The test of the counts against the product formula."""
     device: DeviceRecord | None = field(default=None, repr=False)
+    """What a device ran and charged."""
+    relative_deviation: float = 0.0
+    """The largest such gap as a share of its problem's probability of a valid outcome, which covers the policy."""
+    rounding: float = field(default=ROUNDING, repr=False)
+    """The `deviation` that the simulator's method allows."""
 
     @classmethod
     def of(
@@ -109,11 +126,24 @@ class CrossCheck:
         counts: Integers | None = None,
         shots: int | None = None,
         corrected: Floats | None = None,
+        rounding: float = ROUNDING,
     ) -> "CrossCheck":
-        """Compare (rows, outcomes) tables. `predicted` is the NumPy product formula.
+        """Compare tables of the valid outcomes, each (rows, outcomes).
 
-        Give the `simulated` probabilities, or raw `counts` of `shots`, or both. `corrected` is what the user is shown,
-        if that is neither.
+        Parameters
+        ----------
+        exact, predicted
+            The exact probabilities, and those of the NumPy product formula.
+        ideal
+            Whether the backend is noiseless.
+        simulated
+            A simulator's probabilities. Give these, or `counts`, or both.
+        counts, shots
+            Raw counts, and the shots of each row.
+        corrected
+            What the user is shown, if that is neither `simulated` nor the frequencies.
+        rounding
+            The largest gap between `simulated` and `predicted` that passes.
         """
         noise, test, observed = 0.0, ShotTest(), simulated
         if counts is not None and shots is not None:
@@ -122,57 +152,70 @@ class CrossCheck:
         observed = observed if corrected is None else corrected
         if observed is None:
             raise TypeError("A cross-check needs probabilities or counts.")
+        tables = _with_invalid(exact, predicted, observed, observed if simulated is None else simulated)
+        valid = tables[:3, :-1].sum(axis=1)
+        possible = valid >= IMPOSSIBLE
+        policies = tables[:3, :-1] / np.where(possible, valid, np.inf)[:, None]
+        policy_gaps = np.abs(policies[1:] - policies[0]).sum(axis=1) / 2
+        compared = possible[0] & possible[2]
+        gaps = np.abs(tables[3] - tables[1])
+        rows = max(len(exact), 1)
+        trotter, total = (np.abs(tables[1:3] - tables[0]).sum(axis=(1, 2)) / (2 * rows)).tolist()
+        other = float(gaps.sum()) / (2 * rows)
+        deviation, relative = None, 0.0
         if simulated is None:
-            other = max(_mean(outcome_distance(observed, predicted)) - noise, 0)
+            other = max(other - noise, 0)
         else:
-            other = _mean(outcome_distance(simulated, predicted))
-        trotter = policy_distance(predicted, exact)[exact.sum(axis=-1) >= FAINT]
-        policy = policy_distance(observed, exact)
+            largest = gaps[:-1].max(axis=0, initial=0)
+            deviation, relative = float(largest.max(initial=0)), float(relative_gaps(largest, valid[1]).max(initial=0))
         return cls(
             problems=len(exact),
             ideal=ideal,
-            total_error=_mean(outcome_distance(observed, exact)),
-            trotter_error=_mean(outcome_distance(predicted, exact)),
+            total_error=total,
+            trotter_error=trotter,
             shot_noise=noise,
             other_error=other,
-            policy_error=_mean(policy[~np.isnan(policy)]),
-            worst_trotter_error=float(np.nan_to_num(trotter, nan=1.0).max(initial=0)),
-            deviation=None if simulated is None else float(np.abs(simulated - predicted).max(initial=0)),
+            policy_error=float(policy_gaps[1].sum(where=compared)) / max(np.count_nonzero(compared), 1),
+            worst_trotter_error=float(np.where(possible[1], policy_gaps[0], 1).max(initial=0, where=possible[0])),
+            deviation=deviation,
             shot_test=test,
+            relative_deviation=relative,
+            rounding=rounding,
         )
 
     @classmethod
     def merge(cls, checks: Iterable["CrossCheck | None"]) -> "CrossCheck | None":
         """One verdict for a whole run, at the same false-alarm rate; None if nothing was checked."""
         parts = [check for check in checks if check is not None and check.problems]
-        if not parts:
-            return None
-        sizes = [part.problems for part in parts]
+        if len(parts) < 2:
+            return parts[0] if parts else None
+        problems = sum(part.problems for part in parts)
         deviations = [part.deviation for part in parts if part.deviation is not None]
         devices = [part.device for part in parts if part.device is not None]
-        means = {
-            name: float(np.average([getattr(part, name) for part in parts], weights=sizes))
-            for name in ("total_error", "trotter_error", "shot_noise", "other_error", "policy_error")
-        }
+        means = {name: sum(getattr(part, name) * part.problems for part in parts) / problems for name in _MEANS}
         return cls(
-            problems=sum(sizes),
+            problems=problems,
             ideal=all(part.ideal for part in parts),
             worst_trotter_error=max(part.worst_trotter_error for part in parts),
-            deviation=float(np.max(deviations)) if deviations else None,
+            deviation=max(deviations, key=_nan_last, default=None),
             shot_test=ShotTest.merge([part.shot_test for part in parts]),
             device=DeviceRecord.merge(devices) if devices else None,
+            relative_deviation=max((part.relative_deviation for part in parts), key=_nan_last),
+            rounding=max(part.rounding for part in parts),
             **means,
         )
 
     @property
     def p_value(self) -> float:
-        """A bound on the chance that honest shots stray this far from the product formula. 1 without shots."""
+        """A bound on the probability that honest shots stray this far from the product formula. 1 without shots."""
         return self.shot_test.p_value
 
     @property
     def deviates(self) -> bool:
-        """Whether simulated probabilities differ from the product formula by more than rounding."""
-        return self.deviation is not None and not self.deviation <= ROUNDING
+        """Whether simulated probabilities, or their policy, differ from the product formula by more than rounding."""
+        if self.deviation is None:
+            return False
+        return not (self.deviation <= self.rounding and self.relative_deviation <= RELATIVE_ROUNDING)
 
     @property
     def passed(self) -> bool:
@@ -200,6 +243,8 @@ class CrossCheck:
                 f"shots {self.shot_noise:.2%}, device {self.other_error:.2%})."
             )
         evidence = [] if self.deviation is None else [f"largest deviation from NumPy {self.deviation:.0e}"]
+        if self.relative_deviation > self.rounding:
+            evidence[0] += f", or {self.relative_deviation:.0e} of a policy"
         if self.worst_trotter_error > ROUNDING:
             evidence.append(f"Trotter error at most {self.worst_trotter_error:.2%}")
         if self.shot_test.cells:
@@ -208,7 +253,7 @@ class CrossCheck:
 
 
 class MismatchError(AmplearnError):
-    """A noiseless simulator returned probabilities that the circuit should not give."""
+    """A noiseless simulator returned probabilities that the circuit should not give. `check` is the failed check."""
 
     status = 1
 
@@ -223,15 +268,31 @@ class MismatchError(AmplearnError):
         )
 
 
-def _mean(values: Floats) -> float:
-    return float(values.mean()) if values.size else 0.0
+def relative_gaps(gaps: Floats, valid: Floats) -> Floats:
+    """Each row's gap as a share, at most 1, of its predicted probability of a valid outcome. Both are (rows,)."""
+    return gaps / np.maximum(np.maximum(valid, gaps), IMPOSSIBLE)
+
+
+def _nan_last(value: float) -> tuple[bool, float]:
+    return value != value, value
+
+
+def _with_invalid(*tables: Floats) -> Floats:
+    """(rows, outcomes) tables as one array (tables, outcomes + 1, rows), whose last outcome is "invalid"."""
+    rows, outcomes = tables[0].shape
+    full = np.empty((len(tables), outcomes + 1, rows))
+    for number, table in enumerate(tables):
+        full[number, :-1] = table.T
+    np.maximum(1 - full[:, :-1].sum(axis=1), 0, out=full[:, -1])
+    return full
 
 
 def _expected_shot_noise(outcomes: Floats, shots: int) -> float:
     """The mean total variation of honest frequencies, by de Moivre's mean absolute deviation of a binomial."""
     from scipy.special import gammaln, xlog1py, xlogy
 
-    chance = np.clip(with_invalid(outcomes), 0, 1 - 1e-15)
-    above = np.floor(shots * chance) + 1
+    expected = np.clip(_with_invalid(outcomes), 0, 1 - 1e-15)
+    above = np.floor(shots * expected) + 1
     ways = gammaln(shots + 1) - gammaln(above) - gammaln(shots - above + 1)
-    return _mean(np.exp(ways + xlogy(above, chance) + xlog1py(shots - above + 1, -chance)).sum(axis=-1) / shots)
+    deviations = np.exp(ways + xlogy(above, expected) + xlog1py(shots - above + 1, -expected))
+    return float(deviations.sum()) / shots / max(len(outcomes), 1)

@@ -1,1 +1,1 @@
-"""Aer. Only `simulator.py` runs it, since Aer is in reduced maintenance."""
+"""Circuits on Aer: `backend` chooses a method, `simulator` runs a batch, and only `engine` touches Aer's internals."""

@@ -1,86 +1,273 @@
-"""Run a parameterized circuit on Aer for a batch of angles, and return probabilities."""
+"""Run a circuit on Aer for a batch of angles: as whole vectors, qubit by qubit, or as matrix product states.
 
+A density matrix is held as a vector of twice the qubits, as Aer itself holds it. Qubit q's ket is qubit 2q of that
+vector, and its bra is qubit 2q + 1.
+"""
+
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import psutil
-from qiskit import QuantumCircuit
+from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit_aer import AerSimulator
-from qiskit_aer.library import SaveProbabilities
-from qiskit_aer.noise import NoiseModel
 
-from amplearn.backends.aer.binding import plain_parameters
-from amplearn.core.checks import Floats
-from amplearn.core.errors import AmplearnError, InputError
+from amplearn.backends.aer.engine import Gate, MatrixProductState, evolve, evolve_chains
+from amplearn.backends.aer.operators import Matrix, Step
+from amplearn.core.checks import Booleans, Complexes, Floats, Integers
+from amplearn.core.errors import AmplearnError
 
-# Aer leaves cp, crx, cry, crz and mcp unbound, and reports success.
-BINDABLE = frozenset({"rx", "ry", "rz", "p", "u", "u1", "u2", "u3", "rxx", "ryy", "rzz", "rzx"})
-MAX_QUBITS = {"statevector": 28, "density_matrix": 14}
-_ROWS, _NUMBERS = 1000, 4_000_000  # in one call
+Blocks = Sequence[tuple[Sequence[Step], int]]
+"""Steps in order, each group with the number of times that it runs."""
 
-
-def require_memory(qubits: int, method: str) -> None:
-    """Refuse a circuit whose state would not fit, with room for the probabilities."""
-    size = 16 * 2 ** (qubits if method == "statevector" else 2 * qubits)
-    if qubits > MAX_QUBITS[method] or 3 * size > psutil.virtual_memory().total:
-        raise InputError(
-            f"A {method.replace('_', ' ')} of {qubits} qubits takes {size / 2**30:,.0f} GiB, too much for memory. "
-            "Use the reference backend, or fewer clips."
-        )
+_AMPLITUDES = 2**16  # of one register of rows, which then stays in the processor's cache
+_ENTRIES = 2**21  # of all the matrices of the rows at hand
+_LARGEST_POWER = 256  # amplitudes of a row, for a repeated block to become a matrix
 
 
-def simulator(method: str, qubits: int, noise_model: NoiseModel | None = None) -> AerSimulator:
-    """Aer, set up for circuits of this width."""
-    return AerSimulator(
-        method=method,
-        noise_model=noise_model,
-        max_parallel_threads=int(qubits <= MAX_QUBITS[method] // 2),  # on a small state, threads only cost
-        zero_threshold=0.0,
-        **({"fusion_threshold": 1, "fusion_max_qubit": 2} if method == "density_matrix" else {}),
+class _Program:
+    """Steps laid out on a vector's qubits. Equal gates share their matrices, and alike ones are evaluated together."""
+
+    def __init__(self, steps: Sequence[Step], mixed: bool) -> None:
+        places: dict[Matrix, dict[tuple[int, ...], int]] = {}
+        gates = []
+        for matrix, qubits, angles in _doubled(steps) if mixed else steps:
+            seen = places.setdefault(matrix, {})
+            gates.append((qubits, matrix, seen.setdefault(angles, len(seen))))
+        first = dict(zip(places, itertools.accumulate(map(len, places.values()), initial=0), strict=False))
+        self._gates = [(qubits, first[matrix] + number) for qubits, matrix, number in gates]
+        self._groups = [(matrix, np.array(list(seen), dtype=np.int64).T) for matrix, seen in places.items()]
+        self.entries = sum(matrix.size**2 * numbers.shape[1] for matrix, numbers in self._groups if matrix.rates)
+
+    def __len__(self) -> int:
+        return len(self._gates)
+
+    def gates(self, angles: Floats) -> list[Gate]:
+        """Each gate with its matrices for (angles, rows): (rows, d, d), or (d, d) if it is fixed or for one row."""
+        shape = angles.shape[1:] if angles.shape[1] > 1 else ()
+        matrices: list[Complexes] = []
+        for matrix, numbers in self._groups:
+            if matrix.rates:
+                values = matrix.at(angles[numbers].reshape(len(numbers), -1))
+                matrices.extend(values.reshape(-1, *shape, matrix.size, matrix.size))
+            else:
+                matrices.append(matrix.terms[()])
+        return [(qubits, matrices[number]) for qubits, number in self._gates]
+
+
+def _doubled(steps: Sequence[Step]) -> Iterator[Step]:
+    for matrix, qubits, angles in steps:
+        kets, bras = tuple(2 * qubit for qubit in qubits), tuple(2 * qubit + 1 for qubit in qubits)
+        if matrix.channel:
+            yield Step(matrix, kets + bras, angles)
+        else:
+            yield Step(matrix, kets, angles)
+            yield Step(matrix.conjugate, bras, angles)
+
+
+class Vectors:
+    """Statevectors or density matrices in full, many rows at a time.
+
+    Parameters
+    ----------
+    blocks
+        The circuit.
+    qubits
+        Its width. A qubit that is not read must end at 0.
+    mixed
+        Whether the state is a density matrix.
+    """
+
+    def __init__(self, blocks: Blocks, qubits: int, mixed: bool) -> None:
+        self._blocks = [(_Program(steps, mixed), repeats) for steps, repeats in blocks if repeats]
+        self._mixed, self._qubits, self._size = mixed, qubits, 2 ** (2 * qubits if mixed else qubits)
+        entries = sum(program.entries for program, _ in self._blocks)
+        amplitudes = self._size**2 if any(self._squares(repeats) for _, repeats in self._blocks) else self._size
+        self._most_rows = 2 ** max(min(_AMPLITUDES // amplitudes, _ENTRIES // max(entries, 1)).bit_length() - 1, 0)
+        # A register has a fixed cost of about 100 us and 5 us a gate, and a row costs 0.1 us and 6 ns an amplitude.
+        gates = sum(len(program) * repeats for program, repeats in self._blocks)
+        self._spare_rows = (100 + 5 * gates) / (max(gates, 1) * (0.1 + 0.006 * self._size))
+
+    def _squares(self, repeats: int) -> bool:
+        return self._size <= _LARGEST_POWER and 2 * repeats > max(self._size, 2)
+
+    def outcomes(self, angles: Floats, patterns: Integers) -> Floats:
+        """The probability of each of the bit `patterns`, (rows, outcomes), for `angles`, (angles, rows)."""
+        if self._mixed:
+            bits = np.arange(self._qubits)
+            patterns = ((np.arange(2**self._qubits)[:, None] >> bits & 1) @ (3 << 2 * bits))[patterns]
+        found = np.empty(patterns.shape, dtype=np.complex128)
+        first = 0
+        while left := len(found) - first:
+            rows = min(2 ** (left - 1).bit_length(), self._most_rows)
+            if rows - left > self._spare_rows:
+                rows //= 2
+            used = slice(first, first + min(rows, left))
+            states = self._evolve(angles.take(np.arange(first, first + rows), axis=1, mode="clip"))
+            found[used] = states[np.arange(used.stop - first)[:, None], patterns[used]]
+            first = used.stop
+        return np.maximum(found.real, 0) if self._mixed else found.real**2 + found.imag**2
+
+    def _evolve(self, angles: Floats) -> Complexes:
+        states = np.zeros((angles.shape[1], self._size), dtype=np.complex128)
+        states[:, 0] = 1
+        return evolve(states, itertools.chain.from_iterable(self._passes(angles)))
+
+    def _passes(self, angles: Floats) -> Iterator[list[Gate]]:
+        for program, repeats in self._blocks:
+            gates = program.gates(angles)
+            if self._squares(repeats):
+                # Aer applies the block's gates to every basis state, and the matrix that they make is then squared.
+                basis = np.tile(np.eye(self._size, dtype=np.complex128).ravel(), (angles.shape[1], 1))
+                block = evolve(basis, gates).reshape(-1, self._size, self._size).mT
+                power = np.ascontiguousarray(np.linalg.matrix_power(block, repeats))
+                yield [(range(self._size.bit_length() - 1), power if len(power) > 1 else power[0])]
+            else:
+                yield from itertools.repeat(gates, repeats)
+
+
+class Products:
+    """A circuit of one-qubit steps. Each qubit of each problem is a row of its own, so the cost is linear in the width.
+
+    The parameters are those of `Vectors`.
+    """
+
+    def __init__(self, blocks: Blocks, qubits: int, mixed: bool) -> None:
+        wires: list[list[Step]] = [[] for _ in range(qubits)]
+        for steps, repeats in blocks:
+            for step in list(steps) * repeats:
+                (qubit,) = step.qubits
+                wires[qubit].append(step)
+        alike: dict[tuple[Matrix, ...], list[int]] = {}
+        for qubit, wire in enumerate(wires):
+            alike.setdefault(tuple(step.matrix for step in wire), []).append(qubit)
+        self._groups = []
+        for matrices, members in alike.items():
+            count = itertools.count()
+            steps = [Step(matrix, (0,), tuple(next(count) for _ in matrix.rates)) for matrix in matrices]
+            numbers = [[angle for step in wires[qubit] for angle in step.angles] for qubit in members]
+            self._groups.append((Vectors([(steps, 1)], 1, mixed), members, np.array(numbers, dtype=np.int64).T))
+
+    def outcomes(self, angles: Floats, bits: Booleans) -> Floats:
+        """The probability of each outcome's `bits`, (rows, outcomes, qubits), for `angles`, (angles, rows)."""
+        rows, outcomes, qubits = bits.shape
+        each = np.empty((qubits, rows, 2))
+        for vectors, members, numbers in self._groups:
+            both = np.broadcast_to([0, 1], (len(members) * rows, 2))
+            each[members] = vectors.outcomes(angles[numbers].reshape(-1, len(both)), both).reshape(-1, rows, 2)
+        found = np.ones((rows, outcomes))
+        for qubit, probabilities in enumerate(each):
+            found *= np.where(bits[..., qubit], probabilities[:, 1:], probabilities[:, :1])
+        return found
+
+
+class Chains:
+    """Matrix product states, whose cost is polynomial in the width while the entanglement stays small.
+
+    One excitation on N qubits has bond dimension 2, and its density matrix at most N + 2. The parameters are those of
+    `Vectors`, and every qubit is read.
+    """
+
+    def __init__(self, blocks: Blocks, qubits: int, mixed: bool) -> None:
+        steps = [step for block, repeats in blocks for step in list(block) * repeats]
+        # Aer rescales the state, so what lossy steps take is measured: by the norms before and after each run of them.
+        runs = [(lossy, list(run)) for lossy, run in itertools.groupby(steps, lambda step: step.matrix.lossy)]
+        self._lossy = [number for number, (lossy, _) in enumerate(runs) if lossy]
+        self._ends = list(itertools.accumulate(len(list(_doubled(run)) if mixed else run) for _, run in runs))
+        self._program = _Program(steps, mixed)
+        self._mixed, self._width = mixed, 2 * qubits if mixed else qubits
+
+    def outcomes(self, angles: Floats, bits: Booleans) -> Floats:
+        """The probability of each outcome's `bits`, (rows, outcomes, qubits), for `angles`, (angles, rows)."""
+        found = np.empty(bits.shape[:2])
+        most = max(_AMPLITUDES // (len(self._program) + 10 * self._width * len(self._ends)), 1)
+        for first in range(0, len(found), most):
+            rows = range(first, min(first + most, len(found)))
+            circuits = (self._stretches(angles[:, row : row + 1]) for row in rows)
+            for row, states in zip(rows, evolve_chains(self._width, circuits), strict=True):
+                found[row] = self._read(states, bits[row])
+        return found
+
+    def _stretches(self, angles: Floats) -> list[list[Gate]]:
+        gates = self._program.gates(angles)
+        return [gates[start:end] for start, end in itertools.pairwise([0, *self._ends])]
+
+    def _read(self, states: list[MatrixProductState], bits: Booleans) -> Floats:
+        tensors = [self._tensors(state) for state in states]
+        left = np.ones((len(bits), 1), dtype=np.complex128)
+        everyone = np.arange(len(bits))
+        for tensor, bit in zip(tensors[-1], bits.T.astype(np.intp), strict=True):
+            left = (left @ tensor)[bit, everyone]
+        found: Floats = np.abs(left[:, 0]) ** (1 if self._mixed else 2)
+        if not (self._mixed or self._lossy):
+            return found
+        norms = [self._norm(chain) for chain in tensors] + [1.0]  # the last stands before the first
+        return found / norms[-2] * math.prod(norms[run] / norms[run - 1] for run in self._lossy)
+
+    def _tensors(self, state: MatrixProductState) -> list[Complexes]:
+        """For each of the circuit's qubits, its matrices for 0 and 1. Of a density matrix only the diagonal is kept."""
+        tensors = state.tensors()
+        return list(map(np.matmul, tensors[::2], tensors[1::2])) if self._mixed else tensors
+
+    def _norm(self, tensors: list[Complexes]) -> float:
+        """The sum of the probabilities of all outcomes."""
+        left = np.ones((1, 1), dtype=np.complex128)
+        for tensor in tensors:
+            both = left @ tensor if self._mixed else tensor.conj().mT @ left @ tensor
+            left = both[0] + both[1]
+        return float(abs(left[0, 0]))
+
+
+def trajectories(circuit: QuantumCircuit, measured: Sequence[int], shots: int, rng: np.random.Generator) -> Booleans:
+    """Shots of a noisy circuit of any width, each from a matrix product state of its own.
+
+    Parameters
+    ----------
+    circuit
+        A bound, unmeasured circuit. It may hold resets and Kraus channels.
+    measured
+        The qubits to read.
+    shots
+        How many trajectories to run.
+    rng
+        The source of Aer's seed.
+
+    Returns
+    -------
+    The bits read, (shots, measured). Each gate may drop Schmidt values of total weight 1e-8.
+    """
+    read = circuit.copy()
+    read.add_register(register := ClassicalRegister(len(measured), "read"))
+    read.measure(measured, register)
+    aer = AerSimulator(
+        method="matrix_product_state",
+        matrix_product_state_truncation_threshold=1e-8,
+        max_memory_mb=-1,
+        max_parallel_threads=1,
     )
-
-
-def execute(aer: AerSimulator, circuits: list[QuantumCircuit], **options: object) -> Floats:
-    """The probabilities that the circuits save, a row for each circuit or set of angles."""
-    result = aer.run(circuits, shots=1, **options).result()
+    result = aer.run(read, shots=shots, memory=True, seed_simulator=int(rng.integers(2**62))).result()
     if not result.success:
         raise AmplearnError(f"Aer failed: {result.status}")
-    return np.maximum([experiment.data.probabilities for experiment in result.results], 0)
+    return np.array([[bit == "1" for bit in reversed(shot)] for shot in result.get_memory()])
 
 
 class Simulation:
-    """A circuit made ready for Aer once, and then run for any number of rows.
+    """A noisy circuit as a density matrix, for the fake devices."""
 
-    `circuit` holds only gates that Aer knows, and is a translation of `original`, whose parameters the rows give.
-    The qubits `measured` are read, the first as the lowest bit. Readout errors are not applied.
-    """
+    def __init__(self, circuit: QuantumCircuit, original: QuantumCircuit, measured: Sequence[int], method: str) -> None:
+        from amplearn.backends.aer.binding import Angles
+        from amplearn.backends.aer.operators import RESET, fused, steps_of
 
-    def __init__(
-        self,
-        circuit: QuantumCircuit,
-        original: QuantumCircuit,
-        measured: Sequence[int],
-        method: str,
-        noise_model: NoiseModel | None = None,
-    ) -> None:
-        require_memory(circuit.num_qubits, method)
-        unbindable = {gate.name for gate in circuit.data if gate.is_parameterized()} - BINDABLE
-        if unbindable:
-            raise InputError(f"Aer cannot bind the angles of {', '.join(sorted(unbindable))}. Use other basis gates.")
-        self._plain = plain_parameters(circuit, original)
-        self._plain.circuit.append(SaveProbabilities(len(measured)), measured)
-        self._rows = int(np.clip(_NUMBERS // max(2 ** len(measured), len(circuit)), 1, _ROWS))
-        self._simulator = simulator(method, circuit.num_qubits, noise_model)
-
-    def chunks(self, values: Floats) -> Iterator[tuple[slice, Floats]]:
-        """Some rows at a time, with their (rows, 2^measured) probabilities."""
-        circuit = self._plain.circuit
-        for first in range(0, len(values), self._rows):
-            rows = slice(first, first + self._rows)
-            angles = self._plain.values(values[rows])
-            binds = dict(zip(circuit.parameters, angles.T.tolist(), strict=True))
-            yield rows, execute(self._simulator, [circuit], parameter_binds=[binds], runtime_parameter_bind_enable=True)
+        self._angles = Angles(original.parameters)
+        unread = [Step(RESET, (qubit,)) for qubit in range(circuit.num_qubits) if qubit not in measured]
+        self._vectors = Vectors([(fused(steps_of(circuit, self._angles) + unread), 1)], circuit.num_qubits, True)
+        bits = np.arange(2 ** len(measured))[:, None] >> np.arange(len(measured)) & 1
+        self._patterns = bits @ (1 << np.array(measured))
 
     def probabilities(self, values: Floats) -> Floats:
         """(rows, parameters) -> (rows, 2^measured)."""
-        return np.concatenate([chances for _, chances in self.chunks(values)])
+        return self._vectors.outcomes(self._angles.of(values), np.tile(self._patterns, (len(values), 1)))
+
+
+def require_memory(qubits: int, method: str) -> None:
+    """The fake devices' own limit is the lower."""
