@@ -269,6 +269,11 @@ class Backend(ABC):
             A function that makes its calls on the backend that it is given.
         """
 
+    def settings(self) -> dict[str, Any]:
+        """Return what decides this backend's results, by name. Stored results serve only under equal settings."""
+        own = {} if type(self).__module__.startswith("amplearn.") else vars(self)
+        return {"name": self.name, "synthesis": self.synthesis} | own
+
     def seeded(self, seed: Seed) -> Seed:
         """Return the seed for the work that starts now. A run with a ledger draws a missing one and stores it."""
         return seed

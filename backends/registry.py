@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from amplearn.backends.base import Backend
 from amplearn.backends.reference import Reference
@@ -34,17 +34,58 @@ _FACTORIES: dict[str, Callable[..., Backend]] = {
 }
 
 
+def _names_a_device(name: str) -> bool:
+    return name == "ibm" or name.startswith(("fake:", "ibm:"))
+
+
+class Traits(NamedTuple):
+    """What a backend declares of itself. See `Backend`."""
+
+    exact: bool
+    is_device: bool
+    costs_money: bool
+
+
+def traits(name: str) -> Traits:
+    """What the backend of this name can do, found without connecting to it."""
+    if _names_a_device(name):
+        return Traits(exact=False, is_device=True, costs_money=name.startswith("ibm"))
+    backend = get_backend(name)
+    return Traits(backend.exact, backend.is_device, backend.costs_money)
+
+
 def register_backend(name: str, factory: Callable[..., Backend]) -> None:
-    """Make `get_backend(name, **options)` return `factory(**options)`."""
+    """Add a backend of your own.
+
+    Parameters
+    ----------
+    name
+        What `get_backend` will know it by.
+    factory
+        Takes the options of `get_backend` as keywords, and returns a `Backend`.
+    """
     _FACTORIES[name] = factory
 
 
 def get_backend(name: object = "reference", **options: Any) -> Backend:
-    """The backend called `name`: reference, aer, aer:statevector, aer:density-matrix, fake:NAME, ibm or ibm:NAME.
+    """Set up a backend.
 
-    `name` may also be an IBM service or backend, or a `BaseSamplerV2`. Every backend that runs circuits takes
-    `synthesis=Trotter(...)` or `Compressed()`, and Aer takes `noise_model=`.
+    Parameters
+    ----------
+    name
+        reference, aer, aer:statevector, aer:density-matrix, aer:mps, fake:NAME, ibm or ibm:NAME. It may also be an IBM
+        service or backend, any other `BackendV2`, or a `BaseSamplerV2`.
+    **options
+        Every backend that runs circuits takes `synthesis=Trotter(...)` or `Compressed()`, and Aer takes
+        `noise_model`. Devices take the fields of `DeviceOptions`, and IBM's those of `IBMOptions`.
 
+    Returns
+    -------
+    Backend
+        For a device it is a `Run`, with a budget and, on IBM's, a ledger.
+
+    Examples
+    --------
     >>> from amplearn.qcircuits import HoppingWalk
     >>> get_backend("reference").run(HoppingWalk([[3, 1], [1, 1.5]], 0)).probabilities.round(4)
     array([0.9388, 0.0612])
@@ -53,7 +94,7 @@ def get_backend(name: object = "reference", **options: Any) -> Backend:
         if options:
             raise InputError(f"{name.name} is already set up, so it takes no {', '.join(options)}. Pass its name.")
         return name
-    if not isinstance(name, str) or name.startswith(("fake:", "ibm:")):
+    if not isinstance(name, str) or _names_a_device(name):
         return _device(name, **options)
     factory = look_up("backend", name, _FACTORIES)
     if options:

@@ -126,6 +126,9 @@ class Run(Backend):
     def finish(self) -> None:
         """Declare that the run is complete. A script without a named ledger is then not resumed when it is repeated."""
 
+    def settings(self) -> dict[str, Any]:
+        return self.backend.settings()
+
     def estimate(self, problem: Problem, shots: int | None = None) -> Estimate:
         return self.backend.estimate(problem, shots)
 

@@ -8,16 +8,23 @@ import hashlib
 import io
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from amplearn.core import locks
 from amplearn.core.errors import AmplearnError, InputError
+from amplearn.core.progress import notify
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_UPGRADES = (  # from each version to the next
+    "CREATE TABLE results (context, key, result, PRIMARY KEY (context, key))",
+    "ALTER TABLE results ADD COLUMN checksum",
+)
 _ARRAY = "__npy__"
 
 
@@ -45,22 +52,45 @@ def decode(text: str) -> Any:
     return json.loads(text, object_hook=_restore)
 
 
+def _is_whole(result: bytes | None, checksum: int | None) -> bool:
+    if checksum is not None:
+        return zlib.crc32(result or b"") == checksum
+    try:  # format 1 has no checksums, and each of its results is a list or a dict
+        value = decode((result or b"").decode())
+    except (ValueError, EOFError, TypeError):
+        return False
+    return isinstance(value, list | dict) and bool(value)
+
+
 class Journal:
     """Encoded results by encoded key. It sees only those that were stored under its own `context`."""
 
-    def __init__(self, database: sqlite3.Connection, context: object) -> None:
+    def __init__(self, path: Path, database: sqlite3.Connection, context: object) -> None:
+        self._path = path
         self._database = database
         self._context = hashlib.sha256(encode(context).encode()).hexdigest()[:32]
 
     def results(self) -> Iterator[tuple[str, str]]:
-        """Every stored (key, result)."""
-        return self._database.execute("SELECT key, result FROM results WHERE context = ?", [self._context])
+        """Every stored (key, result). Damaged ones are left out, so that they are computed again."""
+        damaged = 0
+        query = "SELECT CAST(key AS BLOB), CAST(result AS BLOB), checksum FROM results WHERE context = ?"
+        for key, result, checksum in self._database.execute(query, [self._context]):
+            if key and _is_whole(result, checksum):
+                yield key.decode(errors="replace"), result.decode()
+            else:
+                damaged += 1
+        if damaged:
+            notify(f"{damaged:,} of the results in {self._path} are damaged, and will be computed again.")
 
     def add(self, results: Iterable[tuple[str, str]]) -> None:
         """Store (key, result) pairs. Once this returns, they survive a kill."""
-        with self._database:
-            rows = ((self._context, *pair) for pair in results)
-            self._database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
+        rows = [(self._context, key, result, zlib.crc32(result.encode())) for key, result in results]
+        with _writing(self._path), self._database:
+            self._database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
+
+
+def _writing(path: Path) -> AbstractContextManager[object]:
+    return locks.lock(path.with_name(f".{path.name}.lock"))
 
 
 @contextmanager
@@ -68,17 +98,21 @@ def open_journal(path: Path, context: object) -> Iterator[Journal]:
     """Open the journal at `path`, or start one there."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(path)) as database:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise InputError(f"{path} was written by a newer amplearn. Upgrade, or start afresh elsewhere.")
-            if not version:
-                database.executescript(
-                    "BEGIN; CREATE TABLE results (context, key, result, PRIMARY KEY (context, key));"
-                    f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-                )
-            yield Journal(database, context)
+        with closing(locks.connect(path)) as database:
+            with _writing(path):
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version > FORMAT_VERSION:
+                    raise InputError(f"{path} was written by a newer amplearn. Upgrade, or start afresh elsewhere.")
+                if steps := "; ".join(_UPGRADES[version:]):
+                    database.executescript(f"BEGIN; {steps}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+            yield Journal(path, database, context)
     except sqlite3.DatabaseError as error:
         raise AmplearnError(
             f"The journal {path} cannot be used ({error}). If it is damaged, delete it to start afresh."
         ) from None
+
+
+def is_empty(path: Path) -> bool:
+    """Whether the journal at `path` holds no result."""
+    with open_journal(path, None), closing(locks.connect(path)) as database:
+        return not database.execute("SELECT 1 FROM results").fetchone()

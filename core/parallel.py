@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from amplearn.core.checks import count
 from amplearn.core.errors import AmplearnError, InputError
 from amplearn.core.journal import decode, encode, open_journal
-from amplearn.core.progress import track
+from amplearn.core.progress import notify, track
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -160,6 +160,8 @@ def run_tasks(
         if store:
             results.update((name, decode(text)) for name, text in store.results() if name in keys)
         pending = [(name, tasks[key]) for name, key in keys.items() if name not in results]
+        if results:
+            notify(f"{len(results):,} of {len(keys):,} results are taken from {journal}.")
         batches = stack.enter_context(closing(_execute(function, pending, seconds, workers, scheduler)))
 
         def arrivals() -> Iterator[tuple[str, str | Failure]]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import jinja2
 import pandas as pd
 
-from amplearn.core.folder import RunFolder, open_run
+from amplearn.core.folder import PAGE, RunFolder, open_run
 from amplearn.core.spreadsheet import write_csv
 
 if TYPE_CHECKING:
@@ -85,8 +85,10 @@ class Report:
         """Write `report.html`, and only then print the findings, so that a closed pipe loses nothing."""
         source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
         page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        path = self.run.path / "report.html"
-        path.write_text(page.render(title=self._title, blocks=self._blocks, run=self.run), encoding="utf-8")
+        path = self.run.path / PAGE
+        partial = path.with_name(f".{PAGE}.partial")  # a whole page marks the run as finished
+        partial.write_text(page.render(title=self._title, blocks=self._blocks, run=self.run), encoding="utf-8")
+        partial.replace(path)
         print(*(block["text"] for block in self._blocks if block["kind"] == "finding"), f"Report: {path}", sep="\n")
         return path
 

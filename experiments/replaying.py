@@ -14,7 +14,7 @@ from amplearn.core.checks import Floats, Seed
 from amplearn.core.errors import InputError
 from amplearn.fitting.reading import read_fits
 from amplearn.fitting.reading.trials import Source, read_trials
-from amplearn.fitting.trialwise import refuse_other_trials, regressors
+from amplearn.fitting.trialwise import regressors
 from amplearn.qcircuits import GroverUpdate
 
 _MODELS = "qsl", "qspp"
@@ -115,9 +115,7 @@ def replay(
     if isinstance(parameters, Mapping | pd.Series):
         parameters = pd.DataFrame({**dict(parameters), "subject": people, "model": model})
     fits = read_fits(parameters)
-    values = regressors(table, fits, [model])
-    if not other_trials:
-        refuse_other_trials(values, fits)
+    values = regressors(table, fits, [model], other_trials=other_trials)
     weight = None
     if model == "qspp":
         weights = fits[fits["model"] == model].dropna(subset="weight").groupby("subject")["weight"].first()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from amplearn.qcircuits.problem import Problem
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
+
+SPENDING_OPTIONS = "dry_run", "budget", "instance", "wait", "ledger"  # they may change when a run is resumed
 
 
 class Call(Job, ABC):
@@ -62,6 +64,10 @@ class Device(Backend):
     def request(self, problem: Problem, shots: int | None, *, deciding: bool = False) -> Request:
         """A problem as this device will treat it."""
         return Request(problem, shots, self.synthesis, deciding)
+
+    def settings(self) -> dict[str, Any]:
+        options = {name: value for name, value in vars(self.options).items() if name not in SPENDING_OPTIONS}
+        return options | super().settings()
 
     def estimate(self, problem: Problem, shots: int | None = None) -> Estimate:
         return Cost().add(self.planner.jobs([self.request(problem, shots)])).estimate()

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
 
-from amplearn.backends.ibm.ledger import FILE_NAME, PENDING, Entry, Ledger, State, default_folder
+from amplearn.backends.ibm.ledger import PENDING, Entry, Ledger, State, default_folder
 from amplearn.core.errors import InputError
+from amplearn.core.folder import LEDGER
 
 if TYPE_CHECKING:
     from qiskit_ibm_runtime import QiskitRuntimeService
@@ -37,9 +38,9 @@ _COLUMNS = (
 
 def _ledgers(place: Place) -> list[Ledger]:
     if place is None:
-        paths = [*sorted(Path("runs").glob(f"*/{FILE_NAME}")), *sorted(default_folder().glob("*.sqlite"))]
+        paths = [*sorted(Path("runs").glob(f"*/{LEDGER}")), *sorted(default_folder().glob("*.sqlite"))]
         return [Ledger(path) for path in paths]
-    path = Path(place) / FILE_NAME if Path(place).is_dir() else Path(place)
+    path = Path(place) / LEDGER if Path(place).is_dir() else Path(place)
     if not path.is_file():
         raise InputError(f"{place} holds no ledger of jobs. Name the --out folder of a run on IBM, or its ledger file.")
     return [Ledger(path)]

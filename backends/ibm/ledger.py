@@ -27,7 +27,6 @@ from amplearn.core.errors import DeviceError, InputError
 from amplearn.core.journal import decode, encode
 
 FORMAT_VERSION = 2
-FILE_NAME = "jobs.sqlite"
 LOCK_SECONDS = 120.0
 _APPLICATION_ID = int.from_bytes(b"ampl")
 

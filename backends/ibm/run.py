@@ -145,6 +145,14 @@ class IBMRun(DeviceRun):
         return seed
 
     def finish(self) -> None:
+        spent, entries = self.spent, [entry for entry in self.calls.ledger.entries() if entry.job_id]
+        if entries:
+            estimate = sum(entry.plan.seconds for entry in entries)
+            notify(f"The run's jobs cost {spent:,.1f} QPU seconds, against an estimate of {estimate:,.1f}.")
+        if waiting := sum(entry.charge is None for entry in entries):
+            notify(
+                f"For {waiting} of them that is still the estimate. `amplearn jobs collect {self.ledger}` asks again."
+            )
         self.calls.finish()
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:

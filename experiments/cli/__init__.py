@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -63,6 +64,8 @@ def _run(name: str, arguments: Sequence[str]) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. The status is 0 on success, 1 for a failed check and 2 for a mistake of the user's."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a subject's id may lie outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     options = parser.parse_args(arguments[:1])
     if options.version:
@@ -84,8 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"amplearn: {error}", file=sys.stderr)
         return error.status if isinstance(error, AmplearnError) else 2
     except KeyboardInterrupt as interrupt:
-        advice = str(interrupt) or "The same command with the same --out goes on from what was stored."
-        print(f"\namplearn: interrupted. {advice}", file=sys.stderr)
+        print(f"\namplearn: interrupted. {interrupt}".rstrip(), file=sys.stderr)
         return 130
 
 

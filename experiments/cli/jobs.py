@@ -18,7 +18,11 @@ def _show(jobs: pd.DataFrame) -> None:
         first, waiting = own.iloc[0], own["state"].isin(PENDING).sum()
         seed = "" if pd.isna(first["seed"]) else f", seed {first['seed']}"
         print(f"{ledger}: {first['device']}{seed}, {own['qpu_seconds'].sum():,.1f} QPU seconds")
-        shown = own.drop(columns=["ledger", "seed", "device"] + ["reason"] * (not own["reason"].any()))
+        shown = own.drop(columns=["ledger", "seed"])
+        if own["device"].nunique() == 1:
+            shown = shown.drop(columns="device")
+        if not own["reason"].any():
+            shown = shown.drop(columns="reason")
         print(shown.fillna({"job": "-"}).to_string(index=False, float_format="{:.1f}".format))
         if waiting:
             print(f"{waiting} waiting when last seen. `amplearn jobs collect {ledger}` asks IBM.\n")

@@ -1,6 +1,5 @@
 """The options of every command that runs problems on a backend."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -9,10 +8,10 @@ from typing import Annotated, TypedDict
 
 from cyclopts import Parameter
 
-from amplearn.backends import Backend, get_backend
-from amplearn.backends.ibm.ledger import FILE_NAME as LEDGER
+from amplearn.backends import Run, get_backend
+from amplearn.backends.registry import traits
 from amplearn.core.errors import InputError
-from amplearn.core.folder import RunFolder, open_run, read_run
+from amplearn.core.folder import LEDGER, RunFolder, open_run
 from amplearn.qcircuits.synthesis import Compressed, Synthesis, Trotter
 
 _SPENDING = "dry_run", "budget", "instance", "wait"  # they may change when a run is resumed
@@ -28,7 +27,7 @@ class BackendOptions:
     Parameters
     ----------
     backend
-        reference, aer, aer:statevector, aer:density-matrix, fake:NAME, ibm or ibm:NAME.
+        reference, aer, aer:statevector, aer:density-matrix, aer:mps, fake:NAME, ibm or ibm:NAME.
     shots
         Shots for each circuit. Without it a simulator returns probabilities, and a real device takes 1,024
         or as few as an agent needs.
@@ -54,7 +53,7 @@ class BackendOptions:
     budget
         The most QPU seconds that the run may spend. 60 on IBM's devices.
     instance
-        The IBM instance, by name or CRN. A paid one is used only when named.
+        The IBM instance, by name or CRN. A paid one is charged only if it is named here, or --budget is given.
     wait
         Wait for IBM's jobs. With --no-wait, repeat the command later to go on.
     """
@@ -76,7 +75,8 @@ class BackendOptions:
 
     def _synthesis(self) -> Synthesis | None:
         given = {name: value for name in ("order", "steps", "tolerance") if (value := getattr(self, name)) is not None}
-        if self.backend == "reference" and (flags := [*given] + ["compressed"] * self.compressed):
+        flags = [*given, "compressed"] if self.compressed else [*given]
+        if flags and traits(self.backend).exact:
             raise InputError(f"--{flags[0]} shapes circuits, but the reference runs none. Add --backend aer.")
         if given and self.compressed:
             raise InputError(f"--compressed has no Trotter steps, so leave out --{next(iter(given))}.")
@@ -88,9 +88,9 @@ class BackendOptions:
         """The device flags that were given, under their names in Python."""
         unset = BackendOptions()
         given = {name: value for name in _DEVICE if (value := getattr(self, name)) != getattr(unset, name)}
-        if given and not self.backend.startswith(("fake:", "ibm")):
+        if given and not traits(self.backend).is_device:
             name, value = given.popitem()
-            flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+            flag = ("--no-" if value is False else "--") + name.replace("_", "-")
             raise InputError(
                 f"{flag} is for devices, but the backend is {self.backend}. Add --backend fake:fez or ibm."
             )
@@ -99,29 +99,20 @@ class BackendOptions:
     @contextmanager
     def open(
         self, out: Path | None, command: str, settings: Mapping[str, object], seed: int | None
-    ) -> Iterator[tuple[RunFolder, Backend]]:
-        """Open the run's folder and its backend. On IBM's devices the folder holds the ledger of jobs."""
+    ) -> Iterator[tuple[RunFolder, Run]]:
+        """Open the run's folder and the run itself, whose journal and ledger lie in that folder."""
         options = self._device_options()
         if synthesis := self._synthesis():
             options["synthesis"] = synthesis
         own = {name: value for name, value in asdict(self).items() if name not in _DEVICE or name in options}
         settings = {**settings, **{name: value for name, value in own.items() if name not in _SPENDING}}
-        on_ibm = self.backend.partition(":")[0] == "ibm"
-        with open_run(out or (_cut_off(command, settings, seed) if on_ibm else None), command, settings, seed) as run:
-            backend = get_backend(self.backend, **options, **({"ledger": run.path / LEDGER} if on_ibm else {}))
-            backend.seeded(run.seed)
-            yield run, backend
-
-
-def _cut_off(command: str, settings: Mapping[str, object], seed: int | None) -> Path | None:
-    """The folder of this same run, if it has jobs but no report. A new folder would pay for them again."""
-    for ledger in sorted(Path("runs").glob(f"*/{LEDGER}")):
-        if not ledger.with_name("report.html").exists():
-            run = read_run(ledger.parent)
-            if not run.difference(command, settings, seed):
-                print(f"Going on with the unfinished run in {run.path}.", file=sys.stderr)
-                return run.path
-    return None
+        with open_run(out, command, settings, seed) as folder:
+            if traits(self.backend).costs_money:
+                options["ledger"] = folder.path / LEDGER
+            run = Run.of(get_backend(self.backend, **options), folder.journal)
+            run.seeded(folder.seed)
+            yield folder, run
+            run.finish()
 
 
 @dataclass(frozen=True, kw_only=True)

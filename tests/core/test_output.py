@@ -1,10 +1,14 @@
 import csv
+import errno
 import json
+import os
+import sqlite3
 
 import pandas as pd
 import pytest
 
 from amplearn.core.folder import open_run
+from amplearn.core.parallel import run_tasks
 from amplearn.core.report import Report
 from amplearn.core.spreadsheet import restore_text
 from amplearn.qcircuits import InputError
@@ -83,3 +87,63 @@ def test_text_stays_text_in_the_page_and_the_spreadsheet(tmp_path):
     assert rows[1] == ["'=1+1", "-1.5"]
     assert not any(row[0].startswith(tuple("=+-@")) for row in rows)
     assert restore_text(pd.Series([row[0] for row in rows])).tolist() == ids
+
+
+def test_an_interrupted_run_names_its_folder_and_the_same_command_finds_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(KeyboardInterrupt, match=r"runs.fit-1"), open_run(None, "fit", {"effort": 1}, None) as first:
+        raise KeyboardInterrupt
+    with open_run(None, "fit", {"effort": 2}, None) as other, open_run(None, "fit", {"effort": 1}, None) as again:
+        with open_run(None, "fit", {"effort": 1}, None) as beside:
+            assert (other.path.name, again, beside.path.name) == ("fit-2", first, "fit-3")
+        for folder in again, beside:
+            Report(folder, "Done").write()
+    with open_run(None, "fit", {"effort": 1}, None) as new:
+        assert new.path.name == "fit-4"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [b"", b"\xff\xfe", b"[]", b"null", {"seed": "x"}, {"seed": -1}, {"settings": []}, {"versions": 3}, {"more": 1}],
+    ids=str,
+)
+def test_a_damaged_record_is_named(tmp_path, damage):
+    started(tmp_path)
+    record = tmp_path / "run.json"
+    whole = json.loads(record.read_text())
+    record.write_bytes(damage if isinstance(damage, bytes) else json.dumps(whole | damage).encode())
+    with pytest.raises(InputError, match=r"run\.json is damaged"):
+        started(tmp_path)
+
+
+@pytest.mark.parametrize("damage", ["'[1, 2'", "'[7]'", "NULL", "x'ff00'", "'{}', checksum = NULL"])
+def test_a_damaged_row_of_a_journal_is_computed_again(tmp_path, capsys, damage):
+    def run():
+        return run_tasks(lambda x: [x], {"a": [1], "b": [2]}, journal=tmp_path / "journal.sqlite")
+
+    run()
+    with sqlite3.connect(tmp_path / "journal.sqlite") as database:
+        database.execute(f"UPDATE results SET result = {damage} WHERE rowid = 1")
+    assert run() == {"a": [1], "b": [2]}
+    assert "1 of the results" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_disk_without_locks_still_holds_one_run_at_a_time(tmp_path, monkeypatch, number):
+    fcntl = pytest.importorskip("fcntl")
+    flock, disk = fcntl.flock, tmp_path / "disk"
+
+    def lockless(descriptor, operation):
+        if os.path.realpath(f"/proc/self/fd/{descriptor}").startswith(str(disk)):
+            raise OSError(number, os.strerror(number))
+        flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", lockless)
+    disk.mkdir()
+    for left_behind in ".lock", ".journal.sqlite.lock":
+        (disk / left_behind).touch()
+    with open_run(disk, "learn", {"trials": 5}, 1) as folder:
+        assert run_tasks(abs, {"a": [-1]}, journal=folder.journal) == {"a": 1}
+        with pytest.raises(InputError, match="Another amplearn process"):
+            started(disk)
+    assert started(disk).seed == 1

@@ -81,3 +81,10 @@ def test_check_skips_what_a_statevector_cannot_hold(amplearn):
 def test_heavy_libraries_load_only_when_needed(code, absent):
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert not set(loaded.split()) & set(absent.split())
+
+
+def test_an_id_outside_the_terminals_encoding_is_shown_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    path = Path(__file__).parents[1] / "fitting/reading/cases/ids_outside_cp1252.csv"
+    code = "import sys; from amplearn.experiments.cli import main; sys.exit(main())"
+    assert b"\\u" in subprocess.check_output([sys.executable, "-c", code, "data", "check", path])

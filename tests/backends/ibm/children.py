@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import runpy
 import signal
 import sys
 import time
@@ -49,6 +50,18 @@ def command(*arguments):
 
 def script(source):
     exec(source, {})
+
+
+def script_file(path, *arguments):
+    """Run a file as the interpreter would: as the main program of its process, with what follows at exit."""
+    from amplearn.backends.ibm.calls import conclude_scripts
+
+    sys.argv = [path, *arguments]
+    multiprocessing.parent_process = lambda: None
+    try:
+        runpy.run_path(path, run_name="__main__")
+    finally:
+        conclude_scripts()
 
 
 class Children:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from amplearn.backends.ibm.calls import conclude_scripts
 from tests.backends.ibm.children import QUICK, Children
 from tests.backends.ibm.stand_in import StandIn
 
@@ -16,6 +17,7 @@ def ibm(tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_data_path", lambda name: tmp_path / "data" / name)
     monkeypatch.chdir(tmp_path)
     yield server
+    conclude_scripts()
     server.shutdown()
     server.server_close()
 

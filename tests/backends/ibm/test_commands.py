@@ -86,3 +86,21 @@ def test_mistakes_get_one_line(amplearn, arguments, message):
     status, _, error = amplearn(*arguments)
     assert (status, error.count("\n")) == (2, 1)
     assert message in error
+
+
+def test_a_run_whose_page_was_cut_off_is_not_paid_again(ibm, amplearn, replay):
+    amplearn(*replay)
+    page = Path("runs/replay-1/report.html")
+    page.write_bytes(page.read_bytes()[:5000])
+    status, _, said = amplearn(*replay)
+    assert (status, len(ibm.jobs), page.read_text().strip()[-7:]) == (0, 1, "</html>")
+    assert f"cost {ibm.spent:.1f} QPU seconds, against an estimate of" in said
+
+
+@pytest.mark.parametrize(("name", "message"), [("jobs.sqlite", "is empty"), ("run.json", "is damaged")])
+def test_a_run_that_has_lost_a_file_is_refused_and_not_paid_again(ibm, amplearn, replay, name, message):
+    ibm.hold = True
+    amplearn(*replay, "--no-wait")
+    Path("runs/replay-1", name).write_bytes(b"")
+    status, _, error = amplearn(*replay)
+    assert (status, len(ibm.jobs), message in error) == (2, 1, True)

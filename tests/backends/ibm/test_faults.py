@@ -285,3 +285,18 @@ def test_a_ledger_that_stays_locked_is_reported(ibm, monkeypatch):
     with Ledger(waiting.ledger).exclusive(), pytest.raises(DeviceError, match="Another amplearn process is busy"):
         waiting.run(PROBLEM)
     assert not ibm.jobs
+
+
+@pytest.mark.parametrize("gone", ["job", "result"])
+def test_a_job_that_ibm_no_longer_knows_does_not_block_its_run(ibm, gone):
+    ibm.hold = True
+    job = backend().submit(PROBLEM)
+    ibm.finish()
+    if gone == "job":
+        ibm.jobs[0].instance = "forgotten"
+    else:
+        ibm.fault("GET /jobs/job0/results", reply(404), 99)
+    with pytest.raises(DeviceError, match=f"job0 is no longer known to IBM.*{ADVICE}"):
+        job.result()
+    assert mean_error(backend().run(PROBLEM).probabilities, PROBLEM) < 0.04
+    assert collect_jobs("run.sqlite")["state"].tolist() == ["lost", "done"]

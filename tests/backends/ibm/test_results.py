@@ -64,3 +64,31 @@ def test_every_agent_runs(ibm, backend, agent, options):
     assert run.curve["reward"].between(0, 1).all()
     assert run.check.problems >= 9
     assert len(ibm.jobs) == (3 if backend == "ibm" else 0)
+
+
+def test_the_readout_is_corrected_with_the_calibration_under_which_the_job_ran(ibm):
+    def set_readout_errors(error):
+        for qubit in ibm.recalibrate("ibm_small")["qubits"]:
+            for entry in qubit:
+                entry["value"] = error if entry["name"].startswith(("prob_meas", "readout_error")) else entry["value"]
+
+    problem, ibm.hold = updates(4), True
+    job = get_backend("ibm:small", ledger="run.sqlite").submit(problem, 20_000)
+    set_readout_errors(0.1)
+    ibm.finish()
+    set_readout_errors(0.2)
+    result = job.result()
+    assert (abs(result.probabilities - problem.exact()) / result.standard_error).max() < 3.5
+    ibm.requests.clear()
+    again = get_backend("ibm:small", ledger="run.sqlite").run(problem, 20_000)
+    assert (again.probabilities.tolist(), ibm.requests) == (result.probabilities.tolist(), [])
+
+
+def test_problems_of_different_kinds_share_a_job(ibm):
+    ibm.readout_noise, problems = False, [updates(3), walks(2), updates(2, 8)]
+    backend = get_backend("ibm:fez")
+    results = backend.decide_all(problems, 500)
+    assert [result.counts.shape for result in results] == [(3, 4), (2, 2), (2, 8)]
+    assert backend.check.passed
+    assert (len(ibm.jobs), backend.check.device.jobs) == (1, 1)
+    assert backend.check.device.qpu_seconds == pytest.approx(ibm.spent)

@@ -1,17 +1,19 @@
 """Nothing is paid for unasked."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from qiskit_ibm_runtime import Batch, QiskitRuntimeService, Sampler
+from requests.adapters import HTTPAdapter
 
 from amplearn.backends import get_backend
-from amplearn.backends.ibm import list_jobs
-from amplearn.core import BudgetError
+from amplearn.backends.ibm import collect_jobs, list_jobs
+from amplearn.core import AmplearnError, BudgetError
 from amplearn.core.errors import InputError, Stopped
 from amplearn.experiments.learning import learn
 from amplearn.qcircuits import HoppingWalk
 from benchmarks.random_problems import updates, walks
-from tests.backends.ibm.processor import executions
+from tests.backends.ibm.processor import decode, executions
 from tests.backends.ibm.stand_in import FREE, PAID
 
 PROBLEM = updates(4)
@@ -159,4 +161,84 @@ def test_an_agent_takes_the_shots_that_it_needs_and_acts_on_the_first_valid_one(
 def test_twirling_refuses_resets_before_sending(ibm):
     with pytest.raises(InputError, match="twirling cannot"):
         get_backend("ibm", twirling=True).run(walks(1, forward=1))
+    assert not ibm.jobs
+
+
+def test_a_charge_and_an_allowance_in_resource_units_are_read(ibm):
+    ibm.resource_units, ibm.usage = True, {"usage_limit_ru": 10, "usage_consumed_ru": 9.9}
+    backend = get_backend("ibm")
+    assert backend.run(PROBLEM).check.device.qpu_seconds == pytest.approx(ibm.spent)
+    assert ibm.jobs[0].request["cost"] in (5, 6)  # the allowance caps the time limit too
+    with pytest.raises(BudgetError, match="the IBM instance has 6 left"):
+        backend.run(PROBLEM, shots=10_000)
+
+
+@pytest.mark.parametrize(
+    "usage", [{"status": "complete"}, {"status": "complete", "qpu_charge_time_seconds": "?"}, None]
+)
+def test_a_usage_reply_that_cannot_be_read_loses_no_shots(ibm, usage):
+    ibm.fault("GET /jobs/.*/metrics", lambda serve: {"usage": usage}, 999)
+    assert get_backend("ibm").run(PROBLEM).check.device.provisional
+    assert list_jobs()[["state", "settled"]].to_numpy().tolist() == [["done", False]]
+    ibm.heal()
+    assert collect_jobs()["qpu_seconds"].sum() == pytest.approx(ibm.spent)
+
+
+@pytest.mark.parametrize("settles", [True, False])
+def test_charges_that_are_pending_when_jobs_end_cannot_overrun_the_budget(ibm, settles):
+    backend, ibm.settling, ibm.surcharge = get_backend("ibm"), False, 10
+    for _ in range(20):
+        try:
+            backend.run(PROBLEM)
+        except BudgetError:
+            break
+        ibm.jobs[-1].surcharge = min(10, ibm.jobs[-1].request["cost"] - 3)  # IBM stops a job at its time limit
+        ibm.jobs[-1].settled = settles
+    assert 45 < ibm.spent <= 60
+    for job in ibm.jobs:
+        job.settled = True
+    assert backend.spent == pytest.approx(ibm.spent)
+
+
+def test_the_estimate_meets_the_charges_that_ibm_has_made(ibm, real_data):
+    backend = get_backend("ibm:fez", tiles=1)
+    for job in pd.read_csv(real_data / "ibm" / "charges.csv").itertuples():
+        each = backend.estimate(updates(round(job.parameter_sets / job.jobs)), job.shots)
+        assert job.jobs * each.qpu_seconds == pytest.approx(job.charged_seconds, rel=0.15, abs=1)
+
+
+def test_a_job_stays_within_the_limit_on_control_instructions(ibm, monkeypatch):
+    monkeypatch.setattr("amplearn.backends.device.jobs.MAX_JOB_INSTRUCTIONS", 1000)
+    get_backend("ibm:fez", tiles=1).run(updates(20), 1)
+    assert len(ibm.jobs) > 1
+    weights = {"rz": 1, "sx": 2, "x": 2, "cz": 5, "measure": 10, "barrier": 0}
+    for job in ibm.jobs:
+        [item] = decode(job.request["params"]).items
+        each = (sum(weights[s.name] for s in item.circuit.data if qubit in s.qubits) for qubit in item.circuit.qubits)
+        assert len(item.circuit_arguments) * (50 + max(each)) <= 1000
+
+
+def test_a_job_that_ran_out_of_time_is_given_more(ibm):
+    backend, ibm.hold = get_backend("ibm"), True
+    job = backend.submit(PROBLEM)
+    ibm.jobs[0].status, ibm.jobs[0].reason = "Cancelled", {"reason": "Ran too long", "reason_code": 1305}
+    with pytest.raises(AmplearnError, match="time limit"):
+        job.result()
+    ibm.hold = False
+    backend.run(PROBLEM)
+    assert ibm.jobs[1].request["cost"] >= 2 * ibm.jobs[0].request["cost"]
+
+
+def test_an_offline_device_is_named_in_the_dry_run_and_while_waiting(ibm, capsys):
+    ibm.offline, ibm.hold = {"ibm_small"}, True
+    with pytest.raises(Stopped, match=r"device +offline \(maintenance\)"):
+        get_backend("ibm:small", dry_run=True).run(PROBLEM)
+    assert not get_backend("ibm:small").submit(PROBLEM).done()
+    assert "ibm_small is offline (maintenance)" in capsys.readouterr().err
+
+
+def test_a_client_that_would_pass_the_transport_by_is_refused_on_connecting(ibm, monkeypatch):
+    monkeypatch.setattr("requests.Session.get_adapter", lambda *_, **__: HTTPAdapter())
+    with pytest.raises(AmplearnError, match=r"qiskit-ibm-runtime .* has changed a part .* nothing was sent"):
+        get_backend("ibm")
     assert not ibm.jobs
