@@ -123,6 +123,10 @@ class Run(Backend):
         """Return whether `decide` would find a job for these arguments in the ledger."""
         return False
 
+    def detached(self) -> "Run":
+        """Return a new run on the same backend, with no budget or journal, as a worker process needs."""
+        return Run(self.backend)
+
     def finish(self) -> None:
         """Declare that the run is complete. A script without a named ledger is then not resumed when it is repeated."""
 

@@ -52,7 +52,7 @@ class RunFolder:
         asked = {"command": command} | _plain(settings) | {"seed": self.seed if seed is None else seed}
         stored = self.settings | {"command": self.command, "seed": self.seed}
         if self.format_version == 1:
-            stored = _from_format_1(stored, asked)
+            stored = _from_format_1(stored, asked, _is_finished(self.path))
         return {
             name: f"{name} = {stored.get(name)}, not {asked.get(name)}"
             for name in [*asked, *stored]
@@ -60,9 +60,13 @@ class RunFolder:
         }
 
 
-def _from_format_1(stored: dict[str, Any], asked: Mapping[str, object]) -> dict[str, Any]:
+def _from_format_1(stored: dict[str, Any], asked: Mapping[str, object], finished: bool) -> dict[str, Any]:
     """The settings of a folder of format 1 in today's terms, as far as the `asked` ones have them."""
-    added = _ADDED_SETTINGS | {"masks": False, "rule": "paper" if "max_steps" in stored else None}
+    tasks = str([stored.get("task"), stored.get("vary")])
+    episodic = "max_steps" in stored or "grid" in tasks or "gym:" in tasks
+    added = _ADDED_SETTINGS | {"masks": False, "rule": "paper" if episodic else None}
+    if not finished:  # it did not record the user's code; a ledger checks each problem, and nothing else is reused
+        added["code"] = asked.get("code")
     renamed = {"effort" if name == "budget" else name: value for name, value in stored.items()}
     return {name: value for name, value in added.items() if name in asked} | renamed
 
