@@ -1,72 +1,112 @@
-"""CPU time of one agent step: Aer against stock Qiskit, and the reference against QuTiP.
+"""CPU microseconds a problem, from raw arrays to probabilities: `aer` and `reference` against the strongest peers.
 
-amplearn's time covers building and validating the problem, choosing the Trotter steps, and the cross-check.
+amplearn's time covers building and validating the problem, choosing the Trotter steps, and the cross-check. A circuit
+simulator is handed the fewest second-order steps that keep every policy of its batch within 1%. JAX's compilation is
+not counted. Inputs are drawn afresh for each run, and every peer's answer is checked before it is timed.
 """
 
-from functools import partial
+import functools
+import importlib
+import itertools
+import sys
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from amplearn.backends import get_backend
-from amplearn.qcircuits import ControlledWalk, GroverUpdate, HoppingWalk
-from benchmarks.baselines import qutip_walk, stock_qiskit
+from amplearn.qcircuits import GroverUpdate, HoppingWalk
 from benchmarks.timing import cpu_seconds
 
-BATCH, PEER_STEPS = 1000, 3
 OPEN = {"decay": 0.2, "forward": 0.4, "backward": 0.1}
+PEERS = "qiskit", "qulacs", "pennylane", "qutip", "dynamiqs", "numpy"
+ALONE = 4  # problems that are timed one by one
 
 
-def _row(case, peer, theirs, ours, batch, target):
-    ours, theirs = cpu_seconds(ours) / batch, cpu_seconds(theirs, repeats=2) / PEER_STEPS
-    times = {"amplearn_us": ours * 1e6, "peer": peer, "peer_us": theirs * 1e6}
-    return {"case": case, "batch": batch, **times, "ratio": theirs / ours, "target": target}
+class Case(NamedTuple):
+    """`kind` names the peers' function. `rows` is the batch on Aer and on the reference."""
+
+    name: str
+    kind: str
+    size: int
+    rows: tuple[int, int]
+
+    def draw(self, rows, rng):
+        if self.kind == "grover":
+            states = np.sqrt(rng.dirichlet(np.ones(self.size), rows)) + 0j
+            return states, rng.integers(self.size, size=rows), *rng.uniform(0, 2 * np.pi, (2, rows))
+        shape = rows, self.size, self.size
+        weights = 100 ** rng.random(shape) if self.kind == "closed" else rng.uniform(1, 10, shape)
+        return weights, rng.integers(self.size, size=rows)
+
+    def problem(self, *arrays):
+        if self.kind == "grover":
+            return GroverUpdate(*arrays)
+        return HoppingWalk(*arrays, **(OPEN if self.kind == "opened" else {}))
+
+    def peers(self, backend):
+        if self.kind == "grover":  # Qulacs and PennyLane apply the reflections as matrices, not as gates
+            return ["qiskit"] if backend == "aer" else ["qulacs", "pennylane", "numpy"]
+        if backend == "reference":
+            return ["qutip", "dynamiqs", "numpy"]
+        wide = self.size * (1 + (self.kind == "opened")) > 4  # JAX takes many minutes to compile these
+        return ["qiskit", "qulacs"] if wide else ["qiskit", "qulacs", "pennylane"]
 
 
-def _step(backend, kind, *arguments, **options):
-    return backend.run(kind(*arguments, **options)).probabilities
+CASES = [
+    Case("Grover, 4 actions", "grover", 4, (1000, 1000)),
+    Case("Grover, 16 actions", "grover", 16, (1000, 1000)),
+    Case("2x2", "closed", 2, (1000, 1000)),
+    Case("4x4", "closed", 4, (1000, 1000)),
+    Case("8x8", "closed", 8, (8, 1000)),
+    Case("2x2 open", "opened", 2, (250, 1000)),
+    Case("4x4 open", "opened", 4, (2, 250)),
+]
 
 
-def _aer(rng):
-    def stock(build, *columns):
-        return lambda: [stock_qiskit.probabilities(build(*(c[i] for c in columns))) for i in range(PEER_STEPS)]
-
-    step = partial(_step, get_backend("aer"))
-    update = np.sqrt(rng.dirichlet(np.ones(4), BATCH)), rng.integers(4, size=BATCH), *rng.uniform(0, 6, (2, BATCH))
-    theirs = stock(stock_qiskit.grover_circuit, *update)
-    yield _row("Aer, Grover update", "stock Qiskit", theirs, partial(step, GroverUpdate, *update), BATCH, 50)
-    for size in 2, 4:
-        walk = 100 ** rng.random((BATCH, size, size)), rng.integers(size, size=BATCH)
-        theirs = stock(stock_qiskit.hopping_circuit, *walk)
-        yield _row(f"Aer, {size}x{size} hopping", "stock Qiskit", theirs, partial(step, HoppingWalk, *walk), BATCH, 10)
+@functools.cache
+def _peer(name, case, steps):
+    build = getattr(importlib.import_module(f"benchmarks.baselines.peer_{name}"), case.kind)
+    return build(case.size) if case.kind == "grover" else build(case.size, steps)
 
 
-def _reference(rng):
-    def qutip(solver, problem):
-        rows = [(problem.weights[i], problem.percept[i], problem.time[i]) for i in range(PEER_STEPS)]
-        return lambda: [solver.probabilities(*row) for row in rows]
-
-    for kind, solver, size, rates, target in (
-        (HoppingWalk, qutip_walk.Hopping, 2, {}, 100),
-        (HoppingWalk, qutip_walk.Hopping, 4, {}, 100),
-        (ControlledWalk, qutip_walk.Controlled, 2, {}, 100),
-        (ControlledWalk, qutip_walk.Controlled, 4, {}, 100),
-        (HoppingWalk, qutip_walk.Hopping, 2, OPEN, 20),
-        (HoppingWalk, qutip_walk.Hopping, 4, OPEN, 200),
-        (ControlledWalk, qutip_walk.Controlled, 2, {"decay": 0.3}, 20),
-    ):
-        weights, percept = rng.uniform(1, 10, (BATCH, size, size)), rng.integers(size, size=BATCH)
-        theirs = qutip(solver(size, size, **rates), kind(weights, percept))
-        case = f"reference, {size}x{size} {solver.__name__.lower()}, {'open' if rates else 'closed'}"
-        step = partial(_step, get_backend("reference"), kind, **rates)
-        yield _row(case, "QuTiP", theirs, partial(step, weights, percept), BATCH, target)
-        yield _row(case, "QuTiP", theirs, partial(step, weights[0], int(percept[0])), 1, 2)
+def _policy_error(outcomes, exact):
+    first, second = (table / table.sum(axis=1, keepdims=True) for table in (outcomes, exact))
+    return np.abs(first - second).sum(axis=1).max() / 2
 
 
-def run():
-    rng = np.random.default_rng(20)
-    return pd.DataFrame([*_aer(rng), *_reference(rng)])
+def _fewest_steps(case, arrays, exact):
+    """The three circuit simulators share one formula, so the one that needs no compilation searches for them."""
+    return next(n for n in itertools.count(1) if _policy_error(_peer("qulacs", case, n)(*arrays), exact) <= 0.01)
 
 
-if __name__ == "__main__":
-    print(run().round(1).to_string(index=False))
+def _row(case, name, batches, peers):
+    """One line of the table, for `batches` of equal size that run one after the other."""
+    backend, trotter = get_backend(name), name == "aer" and case.kind != "grover"
+    rows = len(batches[0][0])
+    given = batches if rows > 1 else [[array[0] for array in arrays] for arrays in batches]
+    exact = [case.problem(*arrays).exact() for arrays in batches]
+    steps = [_fewest_steps(case, *pair) if trotter else None for pair in zip(batches, exact, strict=True)]
+    scale = 1e6 / rows / len(batches)
+    times = {}
+    for peer in filter(peers.__contains__, case.peers(name)):
+        calls = [functools.partial(_peer(peer, case, n), *arrays) for n, arrays in zip(steps, batches, strict=True)]
+        for call, expected in zip(calls, exact, strict=True):
+            assert _policy_error(call(), expected) <= (0.01 if trotter else 1e-5), f"{peer} is wrong on {case.name}"
+        times[peer] = scale * cpu_seconds(lambda calls=calls: [call() for call in calls], warm=True)
+    ours = scale * cpu_seconds(lambda: [backend.run(case.problem(*arrays)).probabilities for arrays in given])
+    row = {"backend": name, "case": case.name, "batch": rows, "amplearn": ours, **times}
+    print(*row.values(), file=sys.stderr)
+    return row | {f"x {peer}": time / ours for peer, time in times.items()}
+
+
+def run(only="", peers=PEERS):
+    """A row for a batch and one for single calls, of each "backend, case" that contains `only`."""
+    rng, rows = np.random.default_rng(), []
+    for (number, name), case in itertools.product(enumerate(["aer", "reference"]), CASES):
+        if only in f"{name}, {case.name}":
+            rows.append(_row(case, name, [case.draw(case.rows[number], rng)], peers))
+            if case.rows[number] > 2 * ALONE:  # a smaller batch is timed like single calls already
+                rows.append(_row(case, name, [case.draw(1, rng) for _ in range(ALONE)], peers))
+    columns = ["backend", "case", "batch", "amplearn", *peers, *(f"x {peer}" for peer in peers)]
+    return pd.DataFrame(rows, columns=columns).dropna(axis="columns", how="all")

@@ -2,10 +2,16 @@
 
 import time
 
+_LONGEST = 1.0  # seconds; past this no further round starts
 
-def cpu_seconds(work, *, repeats=3, at_least=0.1):
-    """The least CPU time of one warm call to `work`, from `repeats` rounds of `at_least` seconds."""
-    work()
+
+def cpu_seconds(work, *, repeats=3, at_least=0.1, warm=False):
+    """The least CPU time of one call to `work`, from `repeats` rounds of `at_least` seconds.
+
+    A first call is not timed, unless the caller says that `work` is `warm` already.
+    """
+    if not warm:
+        work()
     best = float("inf")
     for _ in range(repeats):
         calls, began = 0, time.process_time()
@@ -13,4 +19,6 @@ def cpu_seconds(work, *, repeats=3, at_least=0.1):
             work()
             calls += 1
         best = min(best, spent / calls)
+        if best > _LONGEST:
+            break
     return best

@@ -7,6 +7,7 @@ test_engine.py holds everything that is assumed of them.
 """
 
 import itertools
+import threading
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,18 @@ from amplearn.core.errors import AmplearnError
 Gate = tuple[Sequence[int], Complexes]
 _THREADED = 2**18  # amplitudes; on fewer, threads only cost
 _BUFFERED = 2**16  # matrix entries that wait in Aer's queue
+
+
+class _Simulators(threading.local):
+    """Making a simulator takes longer than a small circuit, so each thread keeps its own."""
+
+    def __init__(self) -> None:
+        self.dense = AerStateWrapper()
+        self.dense.configure("method", "statevector")
+        self.dense.configure("fusion_enable", "false")
+
+
+_SIMULATORS = _Simulators()
 
 
 def evolve(states: Complexes, gates: Iterable[Gate]) -> Complexes:
@@ -39,11 +52,9 @@ def evolve(states: Complexes, gates: Iterable[Gate]) -> Complexes:
     """
     width = states.size.bit_length() - 1
     register = list(range(states.shape[1].bit_length() - 1, width))
-    aer = AerStateWrapper()
-    aer.configure("method", "statevector")
-    aer.configure("fusion_enable", "false")
-    if states.size < _THREADED:
-        aer.configure("parallel_state_update", "1")
+    aer = _SIMULATORS.dense
+    aer.clear()
+    aer.configure("parallel_state_update", "1" if states.size < _THREADED else "0")
     aer.initialize_statevector(width, states.ravel(), True)
     waiting = 0
     for qubits, matrix in gates:

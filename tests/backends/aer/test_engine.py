@@ -3,6 +3,7 @@
 from functools import reduce
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from qiskit.quantum_info import Operator, Statevector, random_unitary
 
@@ -48,3 +49,16 @@ def test_a_chain_is_saved_in_the_order_of_its_qubits_and_only_wider_gates_rescal
     assert_allclose(vector(second), applied(start, unitary + lossy), atol=1e-9)
     found, expected = vector(third), applied(start, unitary + lossy + unitary)
     assert_allclose(found / np.linalg.norm(found), expected / np.linalg.norm(expected), atol=1e-9)
+
+
+def test_an_interrupted_run_leaves_nothing_behind_and_earlier_results_stay():
+    def interrupted():
+        yield [0], FLIP
+        raise KeyboardInterrupt
+
+    start = np.eye(4, dtype=complex)[:1]
+    earlier = evolve(start, [([1], FLIP)])
+    with pytest.raises(KeyboardInterrupt):
+        evolve(start, interrupted())
+    assert_allclose(evolve(start, []), start)
+    assert_allclose(earlier, [[0, 0, 1, 0]])
