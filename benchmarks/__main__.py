@@ -5,7 +5,7 @@ from typing import Literal
 
 import cyclopts
 
-Part = Literal["startup", "steps", "agents", "likelihood", "reading", "device", "features"]
+Part = Literal["startup", "steps", "wide", "agents", "likelihood", "reading", "device", "features"]
 Size = Literal["small", "usual", "large"]
 
 
