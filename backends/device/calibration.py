@@ -8,7 +8,8 @@ import rustworkx
 from qiskit.circuit import Gate
 from qiskit.transpiler import Target
 
-from amplearn.core.checks import Floats
+from amplearn.core.checks import Floats, Integers
+from amplearn.core.errors import InputError
 
 REST_SECONDS = 250e-6  # between executions, on most of IBM's devices
 BROKEN_GATE_ERROR = 0.5  # IBM marks a broken coupler with an error of 1
@@ -25,7 +26,7 @@ def _usable(source: Target) -> Target:
     fixed = [name for name in gates if name != "rzz" and not source.gate_has_angle_bounds(name)]
     broken = {qubits for name in fixed for qubits, found in source[name].items() if _error(found) >= BROKEN_GATE_ERROR}
     target = Target(num_qubits=source.num_qubits, dt=source.dt, qubit_properties=source.qubit_properties)
-    for name in *fixed, *(name for name in ("measure", "reset") if name in source):
+    for name in *fixed, *(name for name in ("measure", "reset", "delay") if name in source):
         places = {
             qubits: found
             for qubits, found in source[name].items()
@@ -48,9 +49,29 @@ def _graph(target: Target) -> "rustworkx.PyGraph[Any, Any] | None":
 class Calibration:
     """One snapshot of a device.
 
-    `readout_errors[q]` holds the probabilities that qubit q reads 1 for 0, and 0 for 1. A target knows only their
-    mean, so IBM's `properties` are asked for the two where they exist. `couplers` joins the qubits that can interact
-    and `wiring` those that lie side by side; both are None where any two qubits interact.
+    Parameters
+    ----------
+    name
+        The device's name, for messages.
+    target
+        Its instructions, with their errors and durations.
+    properties
+        IBM's `BackendProperties`, which tell a qubit's two readout errors apart. A target knows only their mean.
+    rest
+        The seconds between two executions.
+
+    Attributes
+    ----------
+    target : Target
+        The fixed gates that work.
+    readout_errors : (qubits, 2)
+        The probabilities that a qubit reads 1 for 0, and 0 for 1.
+    lifetimes : (qubits, 2)
+        T1 and T2 in seconds, infinite where they are unknown.
+    decoherence_rates : (qubits,)
+        The rate of Pauli faults that they amount to, 1 / (4 T1) + 1 / (2 T2).
+    couplers, wiring : PyGraph or None
+        The qubits that can interact, and those that lie side by side. None where any two qubits interact.
     """
 
     def __init__(self, name: str, target: Target, properties: Any = None, rest: float = REST_SECONDS) -> None:
@@ -68,7 +89,7 @@ class Calibration:
         known = target.qubit_properties or [None] * target.num_qubits
         t1, t2 = np.array([[getattr(qubit, time, None) or np.inf for qubit in known] for time in ("t1", "t2")])
         self.lifetimes: Floats = np.stack([t1, np.minimum(t2, 2 * t1)], axis=1)
-        self.decoherence_rates: Floats = 1 / self.lifetimes @ [0.25, 0.5]  # the rate at which each qubit makes faults
+        self.decoherence_rates: Floats = 1 / self.lifetimes @ [0.25, 0.5]
         self._losses: dict[str, Floats] = {}
 
     @classmethod
@@ -79,8 +100,22 @@ class Calibration:
         rest = getattr(configuration, "default_rep_delay", None) or REST_SECONDS
         return cls(device.name, device.target, properties, rest)
 
+    def require_couplers(self) -> None:
+        """Refuse a snapshot that marks every one of its couplers as broken."""
+        if self.wiring is not None and self.wiring.num_edges() and not (self.couplers and self.couplers.num_edges()):
+            raise InputError(
+                f"The calibration of {self.name} has no working coupler: it marks all {self.wiring.num_edges()} as "
+                "broken. Choose another device."
+            )
+
+    def look_up(self, name: str, places: Integers) -> Floats:
+        """An instruction's errors and durations (2, places) on `places` (places, its qubits); 0 where none is known."""
+        known = self.target.get(name, {})
+        found = [known.get(tuple(place)) for place in places.tolist()]
+        return np.array([[getattr(one, field, None) or 0.0 for one in found] for field in ("error", "duration")])
+
     def loss(self, name: str) -> Floats:
-        """-log of the chance that an instruction makes no fault, by its qubits; infinite where it does not work."""
+        """-log of the probability that an instruction makes no fault, by its qubits; infinite where it is broken."""
         if name not in self._losses:
             width = self.target.operation_from_name(name).num_qubits
             # Calibrations give the average infidelity; a fault is (d + 1) / d times as likely.

@@ -1,66 +1,111 @@
-"""A device's calibration snapshot on Aer: the same compiled circuits, each tile under its own qubits' noise."""
+"""A preview of a real device: the same circuits, tiles and shots, simulated under the noise of a calibration."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from amplearn.backends.aer.simulator import Simulation, require_memory
 from amplearn.backends.device.backend import Call, FinishedCall, LocalDevice
 from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.compiler import Compiled
+from amplearn.backends.device.emulator import MAX_EXACT_BITS, Emulator
 from amplearn.backends.device.jobs import Block, JobPlan
-from amplearn.backends.device.noise import with_noise
-from amplearn.backends.device.options import DeviceOptions, Request
+from amplearn.backends.device.noise import DeviceNoise
+from amplearn.backends.device.options import DeviceOptions, FakeOptions, Request
 from amplearn.backends.device.planner import Planner
-from amplearn.backends.device.results import Accumulator, Readings, misread
+from amplearn.backends.device.results import Accumulator, Readings
+from amplearn.backends.device.steps import Layout
 from amplearn.core.checks import Floats
 from amplearn.core.errors import InputError
 
-MAX_QUBITS = 12  # of one tile, whose density matrix then takes about half a minute a problem
+MAX_HOURS = 1  # of one call, by a rough estimate
+_NUMBERS = 4_000_000  # in the probabilities, or the shots, of the rows that are simulated together
 
 
 class FakeDevice(LocalDevice):
-    """Without shots it returns probabilities. Like Qiskit's fakes, it has no crosstalk, drift or idle noise."""
+    """A simulated device.
+
+    An agent's decision takes the shots that hardware would, and so can lose its turn. Otherwise, without `shots`, it
+    returns probabilities.
+
+    Parameters
+    ----------
+    name
+        The backend's name.
+    calibration
+        The snapshot that circuits are compiled for, and whose noise they get.
+    options
+        As given to `get_backend`.
+    """
 
     portable = True
 
     def __init__(self, name: str, calibration: Calibration, options: DeviceOptions) -> None:
+        options = FakeOptions(**vars(options))
         super().__init__(name, options)
+        calibration.require_couplers()
         self._planner = Planner(calibration, options)
+        self._noise_seed = options.noise_seed if options.noise == "realistic" else None
 
     @property
     def planner(self) -> Planner:
         return self._planner
 
     def execute(self, requests: Sequence[Request], jobs: Sequence[JobPlan], rng: np.random.Generator) -> Call:
-        blocks, shots = [block for job in jobs for block in job.blocks], requests[0].shots
-        qubits = max((len(block.qubits[0]) for block in blocks), default=0)
-        if qubits > MAX_QUBITS:
+        blocks = [(block, self._emulator(block)) for job in jobs for block in job.blocks]
+        hours = sum(len(block.rows) * emulator.seconds for block, emulator in blocks) / 3600
+        if hours > MAX_HOURS:
             raise InputError(
-                f"A fake device simulates at most {MAX_QUBITS} qubits a problem, but this one takes {qubits}. "
-                "Use fewer clips or the compressed form; --dry-run still prices it."
+                f"Simulating these {sum(len(block.rows) for block, _ in blocks):,} problems with noise would take "
+                f"about {hours:,.1f} hours, but the limit for one call is {MAX_HOURS}. Use fewer problems or clips, "
+                "the compressed form, or --no-look-ahead; --dry-run still prices it."
             )
-        require_memory(qubits, "density_matrix")
+        frugal = requests[0].frugal
+        shots = jobs[0].shots if frugal and jobs else requests[0].shots
         gathered = Accumulator(requests, shots, self.options)
-        for block in blocks:
-            shares = self._simulate(requests[block.request], block)
-            if shots is not None:
-                shares = rng.multinomial(shots, shares / shares.sum(axis=1, keepdims=True)) / shots
-            gathered.add(block, Readings.dense(shares))
+        for whole, emulator in blocks:
+            for block in _in_parts(whole, max(min(2**whole.bits, 2**MAX_EXACT_BITS), shots if frugal and shots else 1)):
+                readings = _readings(emulator, self._planner.angles(requests[block.request], block), block)
+                if shots is None:
+                    gathered.add(block, readings)
+                    continue
+                counts = rng.multinomial(shots, readings.shares / readings.shares.sum(axis=1, keepdims=True))
+                if frugal:
+                    patterns = np.repeat(readings.patterns, counts.ravel()).reshape(-1, shots)
+                    gathered.add_patterns(block, rng.permuted(patterns, axis=1))
+                else:
+                    gathered.add(block, Readings(readings.patterns, counts / shots))
         return FinishedCall(gathered.results(self.name, jobs))
 
-    def _simulate(self, request: Request, block: Block) -> Floats:
-        compiled, angles = self._planner.layouts[block.template].compiled, self._planner.angles(request, block)
-        chances = np.empty((len(angles), 2**block.bits))
-        for index, tile in enumerate(block.qubits[: len(angles)]):
-            rows = slice(index, None, len(block.qubits))
-            simulation = _simulation(compiled, tuple(tile), self._planner.calibration)
-            chances[rows] = misread(simulation.probabilities(angles[rows]), np.array(block.flips[index]))
-        return chances
+    def _emulator(self, block: Block) -> Emulator:
+        layout, options = self._planner.layouts[block.template], self.options
+        return _emulator(layout, self._planner.calibration, self._noise_seed, options.twirling, options.decoupling)
 
 
-@functools.lru_cache(maxsize=1024)
-def _simulation(compiled: Compiled, tile: tuple[int, ...], calibration: Calibration) -> Simulation:
-    noisy = with_noise(compiled.circuit, tile, calibration)
-    return Simulation(noisy, compiled.circuit, compiled.read, "density_matrix")
+@functools.lru_cache(maxsize=64)
+def _emulator(layout: Layout, calibration: Calibration, seed: int | None, twirling: bool, decoupling: bool) -> Emulator:
+    noise = DeviceNoise.of(calibration, seed, twirling=twirling, decoupling=decoupling)
+    readout_errors = calibration.readout_errors[layout.tiles[:, layout.compiled.read]]
+    return noise.emulator(layout.compiled, layout.tiles, readout_errors)
+
+
+def _in_parts(block: Block, numbers: int) -> Iterator[Block]:
+    """Whole parameter sets of a block, few enough for memory if each row takes so many numbers."""
+    tiles = len(block.qubits)
+    rows = tiles * max(_NUMBERS // (numbers * tiles), 1)
+    return (block.part(slice(first, first + rows)) for first in range(0, len(block.rows), rows))
+
+
+def _readings(emulator: Emulator, angles: Floats, block: Block) -> Readings:
+    """The probability of each pattern of bits, or of those that matter where there are too many.
+
+    Those are the valid ones, and the ones a misread bit away, which the readout correction needs. A pattern far from
+    them stands for all others.
+    """
+    if emulator.exact:
+        return Readings.dense(emulator.probabilities(angles, len(block.qubits)))
+    valid = np.array(block.patterns)
+    near = np.sort((valid[..., None] ^ np.r_[0, 1 << np.arange(block.bits)]).reshape(len(valid), -1))
+    shares = emulator.truncated(angles, near, len(block.qubits))
+    shares[:, 1:][near[:, 1:] == near[:, :-1]] = 0
+    far, rest = valid[:, :1] ^ (2**block.bits - 1), np.maximum(1 - shares.sum(axis=1, keepdims=True), 0)
+    return Readings(np.hstack([near, far]), np.hstack([shares, rest]))

@@ -4,16 +4,19 @@ import hashlib
 import math
 import numbers
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from qiskit.transpiler import PassManager
 
 from amplearn.backends.base import checked_request
+from amplearn.backends.device.compiler import Placement
 from amplearn.core.checks import Floats, count
-from amplearn.core.errors import InputError
+from amplearn.core.errors import InputError, look_up
 from amplearn.qcircuits.problem import Problem
 from amplearn.qcircuits.synthesis import Synthesis, check_synthesis
 
@@ -32,7 +35,13 @@ class DeviceOptions:
         By default each problem takes the Trotter steps with the least expected error under the device's noise.
         `Trotter(...)` or `Compressed()` is obeyed as on Aer.
     tiles
-        The most problems to run side by side. By default as many as fit on good qubits.
+        The most problems to run side by side. By default as many as fit on good qubits, or one if the next two
+        options choose the qubits.
+    initial_layout
+        A physical qubit for each wire of `backend.circuit(problem)`. A narrower circuit takes the first few.
+    pass_manager
+        A Qiskit pass manager for this device, to use in place of amplearn's. It is run once on each parameterized,
+        measured circuit, and what it returns is sent unchanged.
     correct
         Whether to correct the readout. By default wherever the calibration is known to be the device's own.
     decoupling
@@ -47,6 +56,8 @@ class DeviceOptions:
 
     synthesis: Synthesis | None = None
     tiles: int | None = None
+    initial_layout: Sequence[int] | None = None
+    pass_manager: PassManager | None = None
     correct: bool | None = None
     decoupling: bool = False
     twirling: bool = False
@@ -57,8 +68,21 @@ class DeviceOptions:
         check_synthesis(self.synthesis)
         if self.tiles is not None:
             count("tiles", self.tiles)
+        if self.initial_layout is not None:
+            object.__setattr__(self, "initial_layout", _checked_layout(self.initial_layout))
+        if not isinstance(self.pass_manager, PassManager | None):
+            raise InputError(f"pass_manager must be a Qiskit PassManager, not a {type(self.pass_manager).__name__}.")
+        if self.initial_layout is not None and self.pass_manager is not None:
+            raise InputError("Give initial_layout or pass_manager, not both. A pass manager can hold a layout itself.")
         if self.budget is not None and not (isinstance(self.budget, numbers.Real) and 0 <= self.budget < math.inf):
             raise InputError(f"budget must be a finite number of QPU seconds, 0 or more, but is {self.budget}.")
+
+    @property
+    def placement(self) -> Placement:
+        """The options that reach the compiler."""
+        return Placement(
+            self.tiles, None if self.initial_layout is None else tuple(self.initial_layout), self.pass_manager
+        )
 
     def corrects(self, request: "Request") -> bool:
         """Whether a request's readout is corrected. A lone shot that an agent acts on is not."""
@@ -66,7 +90,52 @@ class DeviceOptions:
 
     def key_settings(self) -> tuple[object, ...]:
         """The options under which stored shots no longer answer a call. Ledgers hold a digest of them."""
-        return self.twirling, self.decoupling
+        settings: tuple[object, ...] = self.twirling, self.decoupling
+        if self.initial_layout is not None:
+            settings += (self.initial_layout,)
+        if self.pass_manager is not None:
+            settings += (_described(self.pass_manager.to_flow_controller()),)
+        return settings
+
+
+def _checked_layout(layout: Any) -> tuple[int, ...]:
+    qubits = tuple(layout) if isinstance(layout, Sequence) or np.ndim(layout) == 1 else ()
+    if not qubits or not all(isinstance(qubit, numbers.Integral) and int(qubit) >= 0 for qubit in qubits):
+        raise InputError(f"initial_layout must list physical qubits, such as [21, 22, 23, 24], but is {layout!r}.")
+    if len(set(qubits)) < len(qubits):
+        raise InputError(f"initial_layout names a qubit twice: {layout}.")
+    return tuple(map(int, qubits))
+
+
+def _described(task: Any) -> str:
+    """A pass manager's passes, with their layouts and seeds. Their other attributes can hold a day's calibration."""
+    if hasattr(task, "tasks"):
+        return f"[{' '.join(map(_described, task.tasks))}]"
+    layout = getattr(task, "layout", None)
+    qubits = sorted(layout.get_physical_bits().items()) if hasattr(layout, "get_physical_bits") else layout
+    return f"{type(task).__name__}({qubits}, {getattr(task, 'seed', None)})"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FakeOptions(DeviceOptions):
+    """What `get_backend` takes for a fake device, besides `DeviceOptions`.
+
+    Parameters
+    ----------
+    noise
+        "realistic" has the calibrated errors of gates and readout, the relaxation of idle qubits, and coherent errors
+        of the size that a real device showed. "calibration" has the first alone, as Aer's model of a device does.
+    noise_seed
+        Draws the coherent errors. They belong to the device, so a run's own seed does not change them.
+    """
+
+    noise: Literal["realistic", "calibration"] = "realistic"
+    noise_seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        look_up("noise", self.noise, dict.fromkeys(("realistic", "calibration")))
+        count("noise_seed", self.noise_seed, minimum=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.transpiler import PassManager
+from qiskit.transpiler.passes import ApplyLayout, SetLayout
 
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.compiler import Compiled, gate_counts, require_runnable, tiled_circuit
@@ -37,7 +39,7 @@ class Planner:
         """The template of each of these flat rows."""
         flat, exact = request.flat.take(rows), request.exact[rows]
         if request.synthesis is None:
-            parts = list(least_error(flat, exact, self.calibration, self.options.tiles))
+            parts = list(least_error(flat, exact, self.calibration, self.options.placement))
         else:
             parts = flat.plan(request.synthesis, exact)
         return [part._replace(rows=rows[part.rows]) for part in parts]
@@ -65,8 +67,10 @@ class Planner:
     def _block(self, index: int, request: Request, part: Part) -> Block:
         template = part.template
         if template.mixed and self.options.twirling:
-            raise InputError("Decay and hops need mid-circuit reset, which twirling cannot handle. Leave twirling out.")
-        layout = self.layouts[repr(template)] = lay_out(template, self.calibration, self.options.tiles)
+            raise InputError(
+                "Decay, dephasing and hops need mid-circuit reset, which twirling cannot handle. Leave twirling out."
+            )
+        layout = self.layouts[repr(template)] = lay_out(template, self.calibration, self.options.placement)
         sets = math.ceil(len(part.rows) / len(layout.tiles))
         tiles = layout.tiles[: math.ceil(len(part.rows) / sets)]  # the best that get by with as few sets
         flips = self.calibration.readout_errors[tiles[:, layout.compiled.read]]
@@ -84,6 +88,14 @@ class Planner:
             request=index,
             read=list(layout.compiled.read),
         )
+
+    def forecast(self, block: Block, strength: float = 1.0) -> Floats:
+        """A quick estimate of each valid outcome's raw probability under the device's noise, (rows, outcomes).
+
+        `strength` multiplies the rates of faults and of misread bits.
+        """
+        noisy, _ = self.layouts[block.template].noisy(np.array(block.predicted), strength)
+        return noisy * float((1 - np.mean(block.flips, axis=2)).prod(axis=1).mean()) ** strength
 
     def _shots_needed(self, request: Request, block: Block) -> int:
         """Enough for the row least likely to be valid, and never more than the default."""
@@ -106,6 +118,30 @@ class Planner:
         """The compiled circuit's angles for each row of a block."""
         layout = self.layouts[block.template]
         return layout.compiled.angles(layout.template.values(request.flat.take(np.array(block.rows))))
+
+    def compiled(self, request: Request) -> QuantumCircuit:
+        """One problem's bound, measured circuit on its best tile, as `DeviceRun.compiled` describes it."""
+        if len(request.exact) != 1:
+            raise InputError(
+                f"A circuit shows one problem, but the batch has shape {request.problem.shape}. Use .take(i) first."
+            )
+        [part] = self.parts(request, np.arange(1))
+        block = self._block(0, request, part)
+        layout, [tile], width = self.layouts[block.template], block.qubits, self.calibration.target.num_qubits
+        bound = _tiled(layout, 1, width).assign_parameters(self.angles(request, block)[0])
+        circuit = PassManager([SetLayout(list(range(width))), ApplyLayout()]).run(bound)  # marks the qubits as physical
+        circuit.name = type(request.problem).__name__
+        circuit.metadata = part.template.bound(request.flat).metadata | {
+            "device": self.calibration.name,
+            "physical_qubits": tile,
+            "measured_qubits": [tile[qubit] for qubit in block.read],
+            "tiles": layout.tiles.tolist(),
+            "depth": circuit.depth(),
+            "two_qubit_depth": circuit.depth(lambda step: len(step.qubits) == 2 and not step.is_directive()),
+            "two_qubit_gates": block.gates,
+            "duration_seconds": layout.compiled.duration,
+        }
+        return circuit
 
     def pubs(self, requests: Sequence[Request], job: JobPlan) -> list[tuple[QuantumCircuit, Floats]]:
         """What a sampler runs for a job, checked against the device. Spare tiles of the last set repeat a row."""

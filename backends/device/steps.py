@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.compiler import Compiled, compile_circuit, find_tiles
+from amplearn.backends.device.compiler import Compiled, Placement, compile_circuit, find_tiles
 from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.distances import IMPOSSIBLE, outcome_distance, policy_distance
 from amplearn.qcircuits.problem import Part, Problem
@@ -33,40 +33,40 @@ class Layout:
     tiles: Integers
     loss: float
 
-    def _noisy(self, predicted: Floats) -> tuple[Floats, float]:
+    def noisy(self, predicted: Floats, strength: float = 1.0) -> tuple[Floats, float]:
         """The outcomes to expect, and the share of stray shots: a harmed one is dropped or lands on any outcome."""
-        unharmed = np.exp(-HARMFUL * self.loss)
+        unharmed = np.exp(-HARMFUL * strength * self.loss)
         stray = (1 - unharmed) * max(UNDETECTED, predicted.shape[1] / 2**self.template.measured)
         return unharmed * predicted + stray / predicted.shape[1], stray
 
     def error(self, predicted: Floats, exact: Floats) -> Floats:
         """Each row's expected total variation of the policy; 0 where there is no policy."""
-        noisy, stray = self._noisy(predicted)
+        noisy, stray = self.noisy(predicted)
         uneven = UNEVEN * stray / np.maximum(noisy.sum(axis=1), IMPOSSIBLE)
         error: Floats = np.nan_to_num(np.hypot(policy_distance(noisy, exact), uneven))
         return error
 
     def total_error(self, predicted: Floats, exact: Floats) -> Floats:
         """The policy's error, and a little of that before post-selection, since dropped shots cost tries."""
-        total: Floats = self.error(predicted, exact) + DROPPED * outcome_distance(self._noisy(predicted)[0], exact)
+        total: Floats = self.error(predicted, exact) + DROPPED * outcome_distance(self.noisy(predicted)[0], exact)
         return total
 
 
 @functools.lru_cache(maxsize=256)
-def lay_out(template: Template[Any], calibration: Calibration, most_tiles: int | None) -> Layout:
+def lay_out(template: Template[Any], calibration: Calibration, placement: Placement) -> Layout:
     """Compile and place a template, once for each calibration."""
-    compiled = compile_circuit(template, calibration)
-    tiles, losses = find_tiles(compiled, calibration)
-    return Layout(template, compiled, tiles[:most_tiles], float(losses[:most_tiles].mean()))
+    compiled = compile_circuit(template, calibration, placement)
+    tiles, losses = find_tiles(compiled, calibration, placement)
+    return Layout(template, compiled, tiles, float(losses.mean()))
 
 
-def least_error(flat: Problem, exact: Floats, calibration: Calibration, most_tiles: int | None) -> Iterator[Part]:
+def least_error(flat: Problem, exact: Floats, calibration: Calibration, placement: Placement) -> Iterator[Part]:
     """Give each row the template with the least expected error, from Trotter steps and noise together."""
     for rows, templates in flat.candidates():
         least, chosen = np.full(len(rows), np.inf), np.zeros(len(rows), dtype=np.int64)
         kept, left = np.empty_like(exact[rows]), np.arange(len(rows))
         for position, template in enumerate(templates):
-            layout = lay_out(template, calibration, most_tiles)
+            layout = lay_out(template, calibration, placement)
             wanted = exact[rows[left]]
             if position and layout.loss > HOPELESS:
                 break

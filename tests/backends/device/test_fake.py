@@ -34,7 +34,7 @@ def test_cz_of_hopping_walks_within_one_percent(size, most):
     ],
 )
 def test_mean_error_without_shot_noise(problem, options, most):
-    result = get_backend("fake:fez", **options).run(problem)
+    result = get_backend("fake:fez", noise="calibration", **options).run(problem)
     error = mean_error(result.probabilities, problem)
     assert 0.0005 < error < min(most, mean_error(result.uncorrected, problem))
     assert result.check.policy_error == pytest.approx(error)
@@ -52,7 +52,7 @@ def test_the_chosen_steps_beat_too_few_and_too_many():
 
 def test_each_tile_has_the_noise_that_aer_gives_the_whole_device():
     device, problem = FakeGuadalupeV2(), updates(2)
-    backend = get_backend(device)
+    backend = get_backend(device, noise="calibration")
     request = backend.backend.request(problem, None)
     [job] = backend.planner.jobs([request])
     [(circuit, [angles])], [block] = backend.planner.pubs([request], job), job.blocks
@@ -87,7 +87,7 @@ def test_a_budget_that_is_given_holds_on_a_fake_too():
     [
         ("fake:lagos", walks(1, 4), None, "needs 8 qubits, but fake_lagos has 7"),
         ("fake:miami", walks(1, forward=1), None, "mid-circuit reset, which fake_miami lacks"),
-        ("fake:fez", walks(1, 7), None, "at most 12 qubits"),
+        ("fake:kyoto", updates(1), None, "no working coupler"),
         ("fake:fez", updates(1), 10**7 + 1, "the limit is 10,000,000"),
         ("fake:fez", "walk", None, "runs a problem"),
     ],
