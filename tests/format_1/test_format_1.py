@@ -1,0 +1,77 @@
+"""What amplearn 0.1.0 stored opens whole, and no job in it is paid for again. `make.py` wrote it with that code."""
+
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from amplearn.backends.ibm import collect_jobs, list_jobs
+from tests.backends.ibm.children import ended, script_file
+from tests.backends.ibm.conftest import children, ibm  # noqa: F401
+from tests.backends.ibm.stand_in import Job
+from tests.format_1.make import FINISHED, ON_IBM, SCRIPT
+
+
+@pytest.fixture
+def stored(ibm, tmp_path):  # noqa: F811
+    """The stand-in with the old runs' jobs, all of which have finished by now."""
+    shutil.unpack_archive(Path(__file__).with_name("stored.zip"), tmp_path)
+    ibm.jobs += [Job(**job) for job in json.loads(Path("jobs.json").read_text())]
+    ibm.finish()
+    return ibm
+
+
+def assert_goes_on(before, after):
+    """Every old job is still its call's only one."""
+    assert after["job"].tolist()[: len(before)] == before["job"].tolist()
+    assert set(after["state"]) == {"done"}
+    assert after["call"].is_unique
+
+
+def test_listing_changes_no_ledger_and_collecting_fetches_the_waiting_shots(stored):
+    whole = Path("runs/replay/jobs.sqlite").read_bytes()
+    assert list_jobs()["state"].value_counts().to_dict() == {"done": 11, "queued": 7}
+    assert Path("runs/replay/jobs.sqlite").read_bytes() == whole
+    assert set(collect_jobs()["state"]) == {"done"}
+    assert sqlite3.connect("runs/replay/jobs.sqlite").execute("PRAGMA user_version").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("name", ON_IBM)
+def test_a_half_done_command_goes_on_without_naming_its_folder(stored, amplearn, name):
+    command, before, sent = ON_IBM[name][0].split(), list_jobs(f"runs/{name}"), len(stored.jobs)
+    if name == "grid":  # its default rule has changed
+        status, _, error = amplearn(*command)
+        assert (status, "rule = paper" in error, len(stored.jobs)) == (2, True, sent)
+        command += ["--rule", "paper"]
+    status, _, error = amplearn(*command)
+    assert status == 0, error
+    after = list_jobs(f"runs/{name}")
+    assert_goes_on(before, after)
+    assert "Using the jobs and shots stored in" in error
+    assert len(after) <= {"replay": 1, "sweep": 4, "check": 13}.get(name, 5)
+
+
+def test_a_half_done_script_goes_on(stored, children):  # noqa: F811
+    shutil.rmtree("runs")
+    before = list_jobs()
+    Path("script.py").write_text(SCRIPT)
+    assert ended(children.start(script_file, "script.py"))[0] == 0
+    assert_goes_on(before, list_jobs())
+    assert len(list_jobs()) <= 5
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_folder_is_taken_by_its_command(stored, amplearn, name):
+    folder = Path("runs", name)
+    seed = json.loads((folder / "run.json").read_text())["seed"]
+    same = {"fit": "fits", "learn": "curve", "sweep-local": "sweep"}.get(name)
+    old = pd.read_csv(folder / f"{same}.csv") if same else None
+    status, _, said = amplearn(*FINISHED[name].replace("--budget", "--effort").split(), "--out", folder)
+    assert status in (0, 1), said
+    assert json.loads((folder / "run.json").read_text())["seed"] == seed
+    if same:
+        pd.testing.assert_frame_equal(pd.read_csv(folder / f"{same}.csv")[old.columns], old)
+    assert name != "fit" or "2 of 2 results are taken from" in said
