@@ -1,20 +1,26 @@
-"""Agents and tasks by name, and the way from a flat set of options to both."""
+"""Agents and tasks from names and options, and agents from saved files."""
 
 import inspect
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from amplearn.agents.base import Agent, Random
-from amplearn.agents.delta import Delta
-from amplearn.agents.grover import Grover, PersistentGrover
+import gymnasium
+
+from amplearn.agents.base import Agent, Random, agent_file
+from amplearn.agents.delta import Delta, QLearning
+from amplearn.agents.grover import Dong, Grover, PersistentGrover
+from amplearn.agents.hybrid import Hybrid
 from amplearn.agents.projective.classical import Classical, Reflecting
 from amplearn.agents.projective.walks import Controlled, Hopping
+from amplearn.agents.state import StateError, read_state, restore
 from amplearn.agents.tasks.bandit import Bandit
-from amplearn.agents.tasks.base import Task
+from amplearn.agents.tasks.base import Spaces, Task
 from amplearn.agents.tasks.grid import Grid
 from amplearn.agents.tasks.gym import GymTask
 from amplearn.agents.tasks.invasion import Invasion
 from amplearn.agents.tasks.iowa import Iowa
+from amplearn.agents.tasks.lock import Lock
 from amplearn.core.checks import option_names, option_values
 from amplearn.core.errors import InputError, look_up
 from amplearn.core.user_code import run_file
@@ -22,14 +28,24 @@ from amplearn.core.user_code import run_file
 AGENTS: dict[str, type[Agent]] = {
     "grover": Grover,
     "qspp": PersistentGrover,
+    "dong": Dong,
     "delta": Delta,
+    "q-learning": QLearning,
     "classical": Classical,
     "hopping": Hopping,
     "controlled": Controlled,
     "reflecting": Reflecting,
+    "hybrid": Hybrid,
     "random": Random,
 }
-TASKS: dict[str, type[Task]] = {"iowa": Iowa, "bandit": Bandit, "invasion": Invasion, "grid": Grid, "gym:ID": GymTask}
+TASKS: dict[str, type[Task]] = {
+    "iowa": Iowa,
+    "bandit": Bandit,
+    "invasion": Invasion,
+    "grid": Grid,
+    "lock": Lock,
+    "gym:ID": GymTask,
+}
 
 _Part = TypeVar("_Part", Agent, Task)
 
@@ -44,6 +60,8 @@ def _class_and_options(given: str | _Part, base: Any, known: Mapping[str, type[_
     kind = base.__name__.lower()
     if isinstance(given, base):
         return type(given), option_values(given)
+    if base is Task and isinstance(given, gymnasium.Env):
+        return known["gym:ID"], {"env": given}
     if not isinstance(given, str):
         raise InputError(f"The {kind} must be a name or an instance of {base.__name__}, but is {given!r}.")
     if given.startswith("gym:"):
@@ -68,11 +86,32 @@ def options_of(agent: str | Agent, task: str | Task) -> list[str]:
     return [name for kind, _ in parts for name in option_names(kind)]
 
 
+def make_agent(agent: str | Agent, **options: Any) -> Agent:
+    """A fresh agent from a name or an instance, with these options changed."""
+    kind, values = _class_and_options(agent, Agent, AGENTS)
+    for name in options:
+        look_up(f"option of {name_of(agent)}:", name, dict.fromkeys(option_names(kind)))
+    return kind(**values | options)
+
+
 def configure(agent: str | Agent, task: str | Task, **options: Any) -> tuple[Agent, Task]:
     """A fresh agent and a fresh task, from names or instances. Each option goes to the one that has it.
 
-    The name "my_file.py:Thing" runs that file, and takes its class `Thing`.
+    Parameters
+    ----------
+    agent, task
+        Names or instances. The name "my_file.py:Thing" runs that file, and takes its class `Thing`. The task may also
+        be a Gymnasium environment.
+    **options
+        Options of either.
 
+    Returns
+    -------
+    agent : Agent
+    task : Task
+
+    Examples
+    --------
     >>> agent, task = configure("hopping", "invasion", damping=0.1, size=4)
     >>> agent.damping, task.size
     (0.1, 4)
@@ -87,3 +126,67 @@ def configure(agent: str | Agent, task: str | Task, **options: Any) -> tuple[Age
     for name, value in options.items():
         look_up(f"option of {name_of(agent)} or {name_of(task)}:", name, owners)[name] = value
     return agent_class(**agent_options), task_class(**task_options)
+
+
+def _descendants(kind: type[Agent]) -> Iterator[type[Agent]]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def _saved_class(saved: Mapping[str, Any], kind: type[Agent] | str | None, file: object) -> type[Agent]:
+    name, module = saved["class"], saved["module"]
+    if kind is not None:
+        given = _class_and_options(kind, Agent, AGENTS)[0] if isinstance(kind, str) else kind
+        if not isinstance(given, type) or not issubclass(given, Agent) or given.__name__ != name:
+            raise InputError(f"{file} holds an agent of the class {name}, but kind is {kind!r}.")
+        return given
+    named = [known for known in _descendants(Agent) if known.__name__ == name]
+    built_in = [known for known in named if known.__module__.startswith("amplearn.agents.")]
+    own = [known for known in named if known not in built_in]
+    found = built_in if module == "amplearn.agents" else [known for known in own if known.__module__ == module] or own
+    if not found and module == "amplearn.agents":
+        raise InputError(f"{file} holds an agent of the class {name}, which this amplearn lacks. Upgrade amplearn.")
+    if not found:
+        raise InputError(
+            f"{file} holds an agent of the class {name}, which is not defined here, and a saved agent holds no code. "
+            f'Import the class first, or name its file: "FILE.py:{name}".'
+        )
+    return found[-1]  # a notebook's latest definition
+
+
+def load_agent(path: str | os.PathLike[str], kind: type[Agent] | str | None = None) -> Agent:
+    """Read an agent that `Agent.save` or a learning run wrote. No code in the file, or named by it, is run.
+
+    Parameters
+    ----------
+    path
+        The file, or the folder that holds agent.npz.
+    kind
+        The class of an agent of your own, or "FILE.py:CLASS". It is not needed once the class has been imported.
+
+    Returns
+    -------
+    Agent
+        The trained ensemble, on the exact reference.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged, is no saved agent, or comes from a newer format.
+    """
+    saved = read_state(file := agent_file(path), "agent")
+    try:
+        agent_class, shapes = _saved_class(saved, kind, file), saved["spaces"]
+        for name in saved["options"]:
+            look_up(f"option in {file}:", name, dict.fromkeys(option_names(agent_class)))
+        agent = agent_class(**{name: restore(value, None, name) for name, value in saved["options"].items()})
+        bounds = tuple((low, high) for low, high in shapes["bounds"])
+        spaces = Spaces(tuple(shapes["percept_shape"]), tuple(shapes["action_shape"]), shapes["episodic"], bounds)
+        agent.reset(spaces, saved["agents"])
+        agent.set_state(saved["state"])
+    except StateError as error:
+        raise InputError(f"{file} does not fit the class {saved['class']}: {error}") from None
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{file} is no whole saved agent ({type(error).__name__}: {error}).") from error
+    return agent

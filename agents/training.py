@@ -115,7 +115,7 @@ class EpisodeScores:
 
     def add(self, outcome: Outcome) -> None:
         """Record one trial, if the task has episodes."""
-        reward, done = outcome
+        reward, done = outcome.reward, outcome.done
         if done is None:
             return
         self._running[0] += 1

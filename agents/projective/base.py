@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amplearn.agents.base import Agent, Decision
+from amplearn.agents.base import Decision
+from amplearn.agents.critic import CriticAgent
 from amplearn.agents.projective import clips
 from amplearn.agents.projective.memory import GraphMemory, Memory
 from amplearn.agents.runner import Runner
@@ -18,16 +19,20 @@ EPISODE_FADING = 0.1
 
 
 @dataclass(kw_only=True)
-class ProjectiveAgent(Agent):
-    """After each trial W <- max(W - damping (W - 1) + reward x glow, floor). The used edges have a glow of 1.
+class ProjectiveAgent(CriticAgent):
+    """The base of projective simulation: W <- max(W - damping (W - 1) + signal x glow, floor) after each trial.
+
+    W are the weights (h-values) of the edges, in `memory`. The used edges have a glow of 1. The signal is the reward
+    under the paper's rule, and otherwise the critic's.
 
     Parameters
     ----------
     damping
         The share of each weight's distance from 1 that is forgotten on every trial.
     fading
-        The share of an edge's glow that is lost on every trial. By default 0.1 in a task with episodes, where a
-        reward has to reach earlier steps, and otherwise 1, which is no glow.
+        Glow damping: the share of an edge's glow that is lost on every trial. Giving it selects the paper's rule,
+        unless rule says otherwise. By default 1, which is no glow, but 0.1 under the paper's rule in a task with
+        episodes, and 0 in the lock, where only whole sequences are rewarded.
     floor
         The least that a weight can be.
     reflections
@@ -40,14 +45,30 @@ class ProjectiveAgent(Agent):
     reflections: int = 1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         number("damping", self.damping, 0, 1)
         number("floor", self.floor, 1e-12, 1)
         count("reflections", self.reflections, maximum=10**12)
         if self.fading is not None:
             number("fading", self.fading, 0, 1)
 
+    @property
+    def uses_critic(self) -> bool:
+        return super().uses_critic and (self.rule is not None or self.fading is None)
+
     def hop_probabilities(self, weights: Floats) -> Floats:
-        """The chance that a classical walk takes each of a clip's edges."""
+        """The probability that a classical walk takes each of a clip's edges.
+
+        Parameters
+        ----------
+        weights
+            Shape (..., edges), and 0 where there is no edge.
+
+        Returns
+        -------
+        ndarray
+            Of the same shape.
+        """
         probabilities: Floats = weights / weights.sum(axis=-1, keepdims=True)
         return probabilities
 
@@ -61,26 +82,40 @@ class ProjectiveAgent(Agent):
 
     @abstractmethod
     def deliberate(self, percept: Integers, allowed: Booleans | None) -> Decision:
-        """Choose, once the percept's clips exist."""
+        """Choose, once the percept's clips exist. The arguments and the result are those of `act`."""
 
     def act(self, percept: Integers, allowed: Booleans | None = None) -> Decision:
         self.check_percept(percept)
+        seen = self.memory.seen.copy() if self.frozen else self.memory.seen
         self.memory.see(percept)
-        return self.deliberate(percept, allowed)
+        decision = self.deliberate(percept, allowed)
+        self.memory.seen = seen
+        return decision
+
+    def forget_episode(self) -> None:
+        self.memory.clear_glow()
 
     def tagged(self, percept: Integers, allowed: Booleans | None) -> Booleans:
-        """The actions that end a reflection: the open ones with a tag or, if there are none, any."""
+        """The actions that end a reflection, (agents, actions): the open ones with a tag or, without any, all."""
         tags = self.tags[self.learner, percept] & (True if allowed is None else allowed)
         tagged: Booleans = tags | ~tags.any(axis=-1, keepdims=True)
         return tagged
 
     def update(self, percept: Integers, action: Integers, outcome: Outcome) -> None:
-        default_fading = 1.0 if outcome.done is None else EPISODE_FADING
-        fading = default_fading if self.fading is None else self.fading
-        self.memory.update(percept, action, outcome, self.rng, damping=self.damping, fading=fading, floor=self.floor)
+        if self.uses_critic:
+            outcome = Outcome(self.criticise(percept, action, outcome), outcome.done)
+        edges = self.memory.used(percept, action, self.rng, self.fixed_draws)
+        self.memory.update(edges, outcome, damping=self.damping, fading=self._fading(outcome), floor=self.floor)
         if self._reads_tags:
             acted = np.flatnonzero(action != LOST)
             self.tags[acted, percept[acted], action[acted]] = outcome.reward[acted] > 0
+
+    def _fading(self, outcome: Outcome) -> float:
+        if self.fading is not None:
+            return self.fading
+        if self.spaces.oracle is not None:
+            return 0.0
+        return 1.0 if outcome.done is None or self.uses_critic else EPISODE_FADING
 
     @property
     def _reads_tags(self) -> bool:

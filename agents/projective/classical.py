@@ -1,16 +1,44 @@
 """Classical projective simulation, and its rank-one reflecting form."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from amplearn.agents.base import Decision, restrict
+from amplearn.agents.base import Agent, Decision, restrict
 from amplearn.agents.choice.parts import softmax
 from amplearn.agents.projective.base import GraphAgent
 from amplearn.agents.projective.reflection import amplify, reflect
 from amplearn.backends.base import pick
 from amplearn.core.checks import Booleans, Floats, Integers, number, one_of
 from amplearn.core.errors import InputError
+
+
+class _PolicyName(str):
+    """The value of the option `policy`. Calling it gives `Agent.policy`, the method whose name the option has."""
+
+    agent: Agent
+
+    def __call__(self, percepts: ArrayLike | None = None, allowed: ArrayLike | None = None) -> Floats:
+        return Agent.policy(self.agent, percepts, allowed)
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+class _PolicyOption:
+    """Lets `Classical(policy="softmax")` and `agent.policy()` both work."""
+
+    def __get__(self, agent: Agent | None, kind: type) -> str:
+        if agent is None:
+            return "linear"
+        name = _PolicyName(vars(agent)["policy"])
+        name.agent = agent
+        return name
+
+    def __set__(self, agent: Agent, value: object) -> None:
+        vars(agent)["policy"] = str(value)
 
 
 @dataclass(kw_only=True)
@@ -27,7 +55,7 @@ class Classical(GraphAgent):
         The inverse temperature of the softmax.
     """
 
-    policy: str = "linear"
+    policy: Any = _PolicyOption()
     power: float = 1.0
     beta: float = 1.0
 
@@ -40,7 +68,7 @@ class Classical(GraphAgent):
             raise InputError("beta shapes the softmax only. Set policy to softmax too.")
 
     def hop_probabilities(self, weights: Floats) -> Floats:
-        if self.policy == "softmax":
+        if vars(self)["policy"] == "softmax":
             values = self.beta * weights
             values[weights == 0] = -np.inf
             return np.asarray(softmax(values))
@@ -75,4 +103,4 @@ class Reflecting(Classical):
         return True
 
     def _reflect(self, policy: Floats, tagged: Booleans, allowed: Booleans | None) -> Decision:
-        return amplify(policy, tagged, self.reflections, self.runner, self.rng, allowed=allowed)
+        return amplify(policy, tagged, self.reflections, self.runner, self.rng, allowed, self.fixed_draws)

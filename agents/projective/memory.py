@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from amplearn.agents.projective.clips import ClipGraph
+from amplearn.agents.projective.clips import NO_EDGE, ClipGraph
 from amplearn.agents.tasks.base import LOST, Outcome, Spaces, check_entries
+from amplearn.agents.tasks.oracle import quantile
 from amplearn.backends.base import pick
 from amplearn.core.checks import Booleans, Floats, Integers
 
-# From a clip's weights, 0 where there is no edge, to the chance of taking each edge.
+# From a clip's weights, 0 where there is no edge, to the probability of taking each edge.
 HopRule = Callable[[Floats], Floats]
 
 _TINY = 1e-100  # a common factor is multiplied out before it can underflow
@@ -21,6 +22,8 @@ class Memory:
     A source is a clip that is no action, so here `weights` is (agents, percepts, actions). `seen`, of shape
     (agents, sources), says which clips exist so far. The others keep weights of 1, and take no part in any walk.
     """
+
+    _derived = "targets", "actions", "graph", "_first_row", "_learner", "_last_walk"  # no part of a saved state
 
     def __init__(self, spaces: Spaces, agents: int, rule: HopRule) -> None:
         self._start(
@@ -59,36 +62,52 @@ class Memory:
         """The edges that exist and lead to no masked action, in the shape of `weights`."""
         return self.seen[..., None] & (np.ones(self.actions, dtype=bool) if allowed is None else allowed[:, None])
 
+    def edges(self) -> tuple[Integers, Integers, Floats]:
+        """The clip graph as a list of edges. Clips are numbered: percepts, middle clips, actions.
+
+        Returns
+        -------
+        source, target : ndarray
+            The clips that each edge joins. Shape (edges,).
+        weight : ndarray
+            Shape (agents, edges), and 0 where a learner has not made the edge yet.
+        """
+        source, place = np.nonzero(self.targets != NO_EDGE)
+        weights = (self._offset + self._scale * self._stored) * self.present()
+        return source, self.targets[source, place], weights[:, source, place]
+
+    def rows(self, percept: Integers) -> Floats:
+        """The weights of the edges that leave each learner's percept, as (agents, edges of a source)."""
+        return self.weights[np.arange(len(percept)), percept]
+
     def star(self, percept: Integers) -> tuple[Integers, Integers]:
         """The sources that each percept can reach, itself first, and `targets` in places of that list."""
         return percept[:, None], 1 + np.arange(self.actions)[None]
 
     def policy(self, percept: Integers) -> Floats:
-        """The chance that the classical walk ends in each action, as (agents, actions)."""
+        """The probability that the classical walk ends in each action, as (agents, actions)."""
         # NumPy reduces over a short axis many times faster when that axis is the outer one in memory.
         rows = np.asfortranarray(self._stored.reshape(-1, self.actions).take(self._first_row + percept, axis=0))
         rows *= self._scale
         rows += self._offset
         return self.rule(rows)
 
-    def _used(self, percept: Integers, action: Integers, rng: np.random.Generator) -> tuple[Integers, Integers]:
+    def used(
+        self, percept: Integers, action: Integers, rng: np.random.Generator, fixed_draws: bool
+    ) -> tuple[Integers, Integers]:
         """The learner and the flat index of each edge that led from percept to action."""
         learner = np.flatnonzero(action != LOST)
         return learner, ((self._first_row + percept) * self.actions + action)[learner]
 
+    def clear_glow(self) -> None:
+        """End every learner's episode."""
+        self._glow[:] = 0
+
     def update(
-        self,
-        percept: Integers,
-        action: Integers,
-        outcome: Outcome,
-        rng: np.random.Generator,
-        *,
-        damping: float,
-        fading: float,
-        floor: float,
+        self, edges: tuple[Integers, Integers], outcome: Outcome, *, damping: float, fading: float, floor: float
     ) -> None:
-        """Damp, fade the glow, set the used edges' to 1, and add reward x glow. An episode's end clears the glow."""
-        learner, used = self._used(percept, action, rng)
+        """Damp, fade the glow, set that of the `used` edges to 1, and add reward x glow. An episode's end clears it."""
+        learner, used = edges
         self._scale *= 1 - damping
         self._offset += damping * (1 - self._offset)
         if self._scale < _TINY:
@@ -142,7 +161,7 @@ class GraphMemory(Memory):
         return self.graph.reach[percept], self.graph.slots[percept]
 
     def _walk(self, percept: Integers) -> tuple[Floats, Floats]:
-        """For the clips within reach: the chance of each edge, and of ending in each action."""
+        """For the clips within reach: the probability of each edge, and of ending in each action."""
         clips, slots = self.star(percept)
         open_edges = self._open(None)[self._learner[..., None], self.targets[clips]]
         hop = self.rule(self.weights[self._learner, clips] * open_edges)
@@ -156,16 +175,20 @@ class GraphMemory(Memory):
         self._last_walk = percept.copy(), self._walk(percept)
         return self._last_walk[1][1][:, 0].copy()
 
-    def _used(self, percept: Integers, action: Integers, rng: np.random.Generator) -> tuple[Integers, Integers]:
+    def used(
+        self, percept: Integers, action: Integers, rng: np.random.Generator, fixed_draws: bool
+    ) -> tuple[Integers, Integers]:
         """Draw the path of a classical walk, given the action in which it ended."""
         last, self._last_walk = self._last_walk, None
         hop, ending = last[1] if last and np.array_equal(last[0], percept) else self._walk(percept)
         learner = np.flatnonzero((action != LOST) & (ending[self._learner[:, 0], 0, action] > 0))
         place = np.zeros_like(learner)
         used = [(learner[:0], learner[:0])]
+        uniform = rng.random(hop.shape[:2]) if fixed_draws else None
         while learner.size:
             slots = self.graph.slots[percept[learner], place]
-            edge = pick(hop[learner, place] * ending[learner[:, None], slots, action[learner, None]], rng)
+            onward = hop[learner, place] * ending[learner[:, None], slots, action[learner, None]]
+            edge = pick(onward, rng) if uniform is None else quantile(onward, uniform[learner, place])
             row = self._first_row[learner] + self.graph.reach[percept[learner], place]
             used.append((learner, row * slots.shape[1] + edge))
             place = slots[np.arange(learner.size), edge]

@@ -50,8 +50,8 @@ def amplify(
     tries: int,
     runner: Runner,
     rng: np.random.Generator,
-    *,
     allowed: Booleans | None = None,
+    fixed_draws: bool = False,
 ) -> Decision:
     """Prepare sqrt(policy), apply k Grover iterations and measure, up to `tries` times, in one batch.
 
@@ -61,7 +61,10 @@ def amplify(
     count("agents x actions x reflections", policy.size * count("tries", tries), maximum=MAX_ENTRIES)
     eps = np.sum(policy * tagged, axis=-1).clip(MAX_ITERATIONS**-2, 1)
     most = np.where((tagged | (policy == 0)).all(axis=-1), 0, np.floor(eps**-0.5)).astype(np.int64)
-    iterations = rng.integers(most[:, None] + 1, size=(len(policy), tries))
+    if fixed_draws:
+        iterations = (rng.random((len(policy), tries)) * (most[:, None] + 1)).astype(np.int64)
+    else:
+        iterations = rng.integers(most[:, None] + 1, size=(len(policy), tries))
     measured = runner.measure(Amplification(np.sqrt(policy)[:, None], tagged[:, None], iterations))
     decision = Decision(*measured, cost=2.0 * iterations + 1)
     return first_tagged(decision.within(allowed), tagged)

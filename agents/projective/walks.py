@@ -1,5 +1,6 @@
 """Agents that deliberate by a quantum walk under a Hamiltonian made from their weights."""
 
+import re
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,12 +20,20 @@ from amplearn.core.errors import InputError
 from amplearn.qcircuits import ControlledWalk, GraphWalk, HoppingWalk, Problem
 
 _ZERO = np.zeros(())
+_TOO_LARGE = re.compile(r"qubits|clips|gates|memory|tolerance|limit of")  # refusals that a smaller walk can avoid
 
 
 def _for_each(name: str, value: ArrayLike, shape: tuple[int, ...], each: str, minimum: float = 0) -> Floats:
     if isinstance(value, str) or (array := reals(name, value, minimum=minimum)).shape not in ((), shape):
         raise InputError(f"{name} must be one number, or one for each {each} ({' x '.join(map(str, shape))}).")
     return array
+
+
+def _batched(values: Floats, axes: int, time: ArrayLike | None) -> Floats:
+    """`values`, whose last `axes` belong to one walk, with every batch axis in front. No shape is then ambiguous."""
+    if not values.ndim:
+        return values
+    return values.reshape((1,) * (max(np.ndim(0 if time is None else time), 1) + axes - values.ndim) + values.shape)
 
 
 @dataclass(kw_only=True)
@@ -51,6 +60,8 @@ class WalkAgent(ProjectiveAgent):
     energy: ArrayLike = 0.0
     decay: ArrayLike = 0.0
 
+    _derived = "_energy", "_decay", "_hops"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.time, str):
@@ -71,15 +82,35 @@ class WalkAgent(ProjectiveAgent):
     def _couplings(self, present: Booleans) -> Floats:
         return (np.sqrt(self.memory.weights) if self.couplings == "sqrt" else self.memory.weights) * present
 
+    def _row(self, percept: Integers, allowed: Booleans | None) -> tuple[Floats, Booleans]:
+        """With two layers: the couplings of the shown percept, and its open edges, as (agents, 1, actions)."""
+        weights = self.memory.rows(percept)[:, None]
+        actions = np.ones(weights.shape, dtype=bool) if allowed is None else allowed[:, None]
+        present = self.memory.seen[self.learner, percept, None, None] & actions
+        return (np.sqrt(weights) if self.couplings == "sqrt" else weights) * present, present
+
     @abstractmethod
     def walk(self, percept: Integers, allowed: Booleans | None = None, time: ArrayLike | None = None) -> Problem:
-        """Each learner's problem. The batch shape is (agents,), or that of `time` if it is (..., agents)."""
+        """Each learner's walk.
+
+        Parameters
+        ----------
+        percept, allowed
+            As for `act`.
+        time
+            When to measure, shape (..., agents). By default the problem's own time.
+
+        Returns
+        -------
+        Problem
+            Of batch shape (agents,), or that of `time`.
+        """
 
     @abstractmethod
     def _first_peak(self, percept: Integers, allowed: Booleans | None) -> Floats: ...
 
     def measurement_time(self, percept: Integers, allowed: Booleans | None) -> Floats | None:
-        """When each learner measures. None leaves that to the problem."""
+        """When each learner measures, shape (agents,), given the arguments of `act`. None is the problem's default."""
         if self.time == "first-peak":
             return self._first_peak(percept, allowed)
         return None if self.time == "default" else np.full(len(percept), self.time, dtype=np.float64)
@@ -126,14 +157,17 @@ class _System(NamedTuple):
 
     def hopping_walk(self, time: ArrayLike | None) -> HoppingWalk:
         weights, forward, backward = self.edges
-        terms = {"energy": self.energy, "decay": self.decay, "forward": forward, "backward": backward}
-        return HoppingWalk(weights, self.start, time=time, **terms)
+        hops = {"forward": _batched(forward, 2, time), "backward": _batched(backward, 2, time)}
+        return HoppingWalk(weights, self.start, time=time, **self._terms(time), **hops)
+
+    def _terms(self, time: ArrayLike | None) -> dict[str, Floats]:
+        return {"energy": _batched(self.energy, 1, time), "decay": _batched(self.decay, 1, time)}
 
     def graph_walk(self, time: ArrayLike | None) -> GraphWalk:
         weights, forward, backward = self.edges
         couplings, hops = self._matrix(weights, weights), self._matrix(forward, backward)
         actions = weights.shape[1] + np.arange(self.actions)
-        return GraphWalk(couplings, self.start, actions, time=time, energy=self.energy, decay=self.decay, hops=hops)
+        return GraphWalk(couplings, self.start, actions, time=time, hops=_batched(hops, 2, time), **self._terms(time))
 
 
 @dataclass(kw_only=True)
@@ -143,20 +177,35 @@ class Hopping(GraphAgent, WalkAgent):
     Parameters
     ----------
     edges
-        "all" edges are switched on, or only the "star" of those that the shown percept can reach.
+        "all" edges are switched on, or only the "star" of those that the shown percept can reach, which needs far
+        fewer qubits. By default the star under the critic, and otherwise all.
     forward
         The rate of incoherent hops towards the actions: one number, or one for each edge.
     backward
         The rate of incoherent hops away from the actions.
     """
 
-    edges: str = "all"
+    edges: str | None = None
     forward: ArrayLike = 0.0
     backward: ArrayLike = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of("edges", self.edges, "all", "star")
+        if self.edges is not None:
+            one_of("edges", self.edges, "all", "star")
+
+    @property
+    def uses_star(self) -> bool:
+        """Whether only the edges that the shown percept can reach are switched on."""
+        return self.uses_critic if self.edges is None else self.edges == "star"
+
+    def deliberate(self, percept: Integers, allowed: Booleans | None) -> Decision:
+        try:
+            return super().deliberate(percept, allowed)
+        except InputError as error:
+            if not self.uses_star and self.spaces.percepts > 1 and _TOO_LARGE.search(str(error)):
+                error.args = (f'{error} With edges="star" a walk holds only the clips that its percept can reach.',)
+            raise
 
     def reset(self, spaces: Spaces, agents: int, runner: Runner | None = None, seed: Seed = None) -> None:
         super().reset(spaces, agents, runner, seed)
@@ -165,17 +214,26 @@ class Hopping(GraphAgent, WalkAgent):
         self._hops = [_for_each(name, getattr(self, name), shape, "edge") for name in ("forward", "backward")]
 
     def _system(self, percept: Integers, allowed: Booleans | None) -> _System:
-        present = self.memory.present(allowed)
-        edges = [self._couplings(present), *(rate * present if rate.any() else _ZERO for rate in self._hops)]
-        if self.edges == "all":
+        if not self.uses_star:
+            present = self.memory.present(allowed)
+            edges = [self._couplings(present), *(rate * present if rate.any() else _ZERO for rate in self._hops)]
             return _System(edges, self._energy, self._decay, percept, self.memory.targets, self.spaces.actions)
         # Clips outside the star would be idle qubits, so they are left out.
         sources, targets = self.memory.star(percept)
-        actions = len(self.memory.targets) + np.arange(self.spaces.actions)
-        clips = np.column_stack([sources, np.tile(actions, (len(percept), 1))])
-        edges = [values[self.learner[:, None], sources] if values.ndim else values for values in edges]
-        energy, decay = (values[clips] if values.ndim else values for values in (self._energy, self._decay))
-        return _System(edges, energy, decay, np.zeros_like(percept), targets, self.spaces.actions)
+        if isinstance(self.memory, GraphMemory):
+            present, reached = self.memory.present(allowed), (self.learner[:, None], sources)
+            couplings, present = self._couplings(present)[reached], present[reached]
+        else:
+            couplings, present = self._row(percept, allowed)
+        rates = ((rate[sources] if rate.ndim else rate) * present if rate.any() else _ZERO for rate in self._hops)
+        energy, decay = (self._on_star(values, sources) for values in (self._energy, self._decay))
+        return _System([couplings, *rates], energy, decay, np.zeros_like(percept), targets, self.spaces.actions)
+
+    def _on_star(self, values: Floats, sources: Integers) -> Floats:
+        """A number for each clip, cut down to each learner's star."""
+        if not values.ndim:
+            return values
+        return np.column_stack([values[sources], np.tile(values[-self.spaces.actions :], (len(sources), 1))])
 
     def walk(self, percept: Integers, allowed: Booleans | None = None, time: ArrayLike | None = None) -> Problem:
         system = self._system(percept, allowed)
@@ -195,8 +253,10 @@ class Controlled(WalkAgent):
         self._set_qubits(spaces.actions, "action")
 
     def walk(self, percept: Integers, allowed: Booleans | None = None, time: ArrayLike | None = None) -> Problem:
-        couplings = self._couplings(self.memory.present(allowed))
-        return ControlledWalk(couplings, percept, time=time, energy=self._energy, decay=self._decay)
+        terms = {"energy": _batched(self._energy, 1, time), "decay": _batched(self._decay, 1, time)}
+        if self.uses_critic:  # tasks with episodes have many percepts, and the others take no part in the circuit
+            return ControlledWalk(self._row(percept, allowed)[0], 0, time=time, **terms)
+        return ControlledWalk(self._couplings(self.memory.present(allowed)), percept, time=time, **terms)
 
     def _first_peak(self, percept: Integers, allowed: Booleans | None) -> Floats:
-        return controlled_peak(self._couplings(self.memory.present(allowed))[self.learner, percept], self._energy)
+        return controlled_peak(self._row(percept, allowed)[0][:, 0], self._energy)

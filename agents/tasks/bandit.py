@@ -25,6 +25,8 @@ class Bandit(Task):
     means: Sequence[float] = (0.8, 0.4)
     noise: float | None = None
 
+    _derived = ("_means",)
+
     def __post_init__(self) -> None:
         means = reals("means", self.means)
         if means.ndim != 1 or means.size < 2:

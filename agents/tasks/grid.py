@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amplearn.agents.tasks.base import EpisodicTask, Spaces
+from amplearn.agents.tasks.base import EpisodicTask, Layout, Spaces
 from amplearn.core.checks import Booleans, Floats, Integers, Seed, number
 from amplearn.core.errors import InputError
 
@@ -71,17 +71,19 @@ class Grid(EpisodicTask):
     prize: float = 1.0
     penalty: float = 0.0
 
+    _derived = "_shape", "_first", "_goal", "_successors", "_closer"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         number("prize", self.prize, 0)
         number("penalty", self.penalty, 0)
         cells = _cells(self.maze)
         self._shape = cells.shape
-        self._start = int(np.argmax(cells == "S"))
+        self._first = int(np.argmax(cells == "S"))
         self._goal = (cells == "G").ravel()
         self._successors = _successors(cells != "#")
         distance = _distances(self._successors, self._goal)
-        if np.isinf(distance[self._start]):
+        if np.isinf(distance[self._first]):
             raise InputError("In this maze no path leads from S to G. Remove a wall.")
         self._closer: Booleans = distance[self._successors[:, :-1]] < distance[:, None]
 
@@ -91,10 +93,13 @@ class Grid(EpisodicTask):
 
     def reset(self, agents: int, seed: Seed = None) -> None:
         super().reset(agents, seed)
-        self.percept = np.full(agents, self._start)
+        self.percept = np.full(agents, self._first)
 
     def right(self) -> Booleans:
         return self._closer.take(self.percept, axis=0)
+
+    def grid_layout(self) -> Layout:
+        return Layout.of(_cells(self.maze), _MOVES[:-1])
 
     def move(self, action: Integers) -> tuple[Floats, Booleans]:
         self.percept = self._successors[self.percept, action]
@@ -102,4 +107,4 @@ class Grid(EpisodicTask):
         return np.where(arrived, self.prize, 0.0 - self.penalty), arrived
 
     def restart(self, done: Booleans) -> None:
-        self.percept = np.where(done, self._start, self.percept)
+        self.percept = np.where(done, self._first, self.percept)

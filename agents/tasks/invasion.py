@@ -34,9 +34,9 @@ class Invasion(Task):
     penalty
         What an unpaid action costs.
     pay_right
-        The chance that the right action is paid.
+        The probability that the right action is paid.
     pay_wrong
-        The chance that a wrong action is paid.
+        The probability that a wrong action is paid.
     noise
         The standard deviation of normal noise on every reward.
     """
@@ -52,6 +52,8 @@ class Invasion(Task):
     pay_right: float = 1.0
     pay_wrong: float = 0.0
     noise: float = 0.0
+
+    _derived = "_actions", "_variants", "_answers"
 
     def __post_init__(self) -> None:
         count("size", self.size, minimum=2 if self.actions is None or self.late else 1)

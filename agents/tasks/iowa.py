@@ -31,11 +31,25 @@ def _order(scheme: int, shape: tuple[int, ...], rng: np.random.Generator) -> Int
 
 
 def deal(scheme: int, sessions: int, cards: int, seed: Seed = None) -> tuple[Floats, Floats]:
-    """The gains and the losses (0 or more) of each deck's first `cards` cards, as (sessions, deck, card).
+    """Deal the first cards of each deck.
 
-    Scheme 1 starts again after 40 cards, and scheme 2 is shuffled in blocks of ten. A deck of scheme 3 ends after
-    60 cards, so no more than those are returned.
+    Parameters
+    ----------
+    scheme
+        1 starts again after 40 cards, and 2 is shuffled in blocks of ten. A deck of scheme 3 ends after 60 cards, so
+        no more than those are returned.
+    sessions, cards
+        How many sessions to deal, and how many cards of each deck.
+    seed
+        For the shuffles of scheme 2.
 
+    Returns
+    -------
+    gains, losses : ndarray
+        Shape (sessions, 4, cards) each. Losses are 0 or more.
+
+    Examples
+    --------
     >>> gains, losses = deal(1, sessions=1, cards=5)
     >>> losses[0, 0]
     array([  0.,   0., 150.,   0., 300.])
@@ -61,6 +75,8 @@ class Iowa(Task):
 
     scheme: int = 1
 
+    _derived = ("_net",)
+
     def __post_init__(self) -> None:
         gains, losses = _schedule(count("scheme", self.scheme))
         self._net = (gains - losses) / PAYOFF_SCALE
@@ -77,7 +93,7 @@ class Iowa(Task):
         super().reset(agents, seed)
         check_entries(agents, self._net.size if self.scheme == _SHUFFLED else DECKS)
         self._taken = np.zeros((agents, DECKS), dtype=np.int64)
-        self._cards = _order(self.scheme, (agents, DECKS), self.rng)
+        self._cards = _order(self.scheme, (agents, DECKS), self.rng) if self.scheme == _SHUFFLED else None
 
     def right(self) -> Booleans:
         return np.broadcast_to(np.arange(DECKS) >= 2, (self.agents, DECKS))
@@ -88,13 +104,16 @@ class Iowa(Task):
             acting &= self.allowed[np.arange(self.agents), action]
         learner, deck = np.flatnonzero(acting), action[acting]
         reward = np.zeros(self.agents)
-        reward[learner] = self._net[deck, self._cards[learner, deck, self._taken[learner, deck]]]
+        card = self._taken[learner, deck]
+        reward[learner] = self._net[deck, card if self._cards is None else self._cards[learner, deck, card]]
         self._taken[learner, deck] += 1
         empty = self._taken == self._net.shape[-1]
         if self.scheme == _FINITE:
             self.allowed = ~empty if empty.any() else None
         else:
             self._taken[empty] = 0
-            if self.scheme == _SHUFFLED:
-                self._cards[empty] = _order(self.scheme, (int(empty.sum()),), self.rng)
+        if self._cards is not None and self.fixed_draws:
+            self._cards[empty] = _order(self.scheme, empty.shape, self.rng)[empty]
+        elif self._cards is not None:
+            self._cards[empty] = _order(self.scheme, (int(empty.sum()),), self.rng)
         return Outcome(reward)

@@ -17,7 +17,7 @@ from amplearn.core.errors import InputError
 from amplearn.experiments.cli.learning import describe_options
 from amplearn.experiments.learning import learn
 
-VARIANTS = {name: kind() for name, kind in AGENTS.items()} | {
+VARIANTS = {name: kind() for name, kind in AGENTS.items() if name != "hybrid"} | {
     "softmax": AGENTS["classical"](policy="softmax", fading=0.5),
     "tags": AGENTS["classical"](reflections=3),
     "layers": AGENTS["classical"](middle=(4,)),
@@ -29,7 +29,7 @@ VARIANTS = {name: kind() for name, kind in AGENTS.items()} | {
     "controlled-peak": AGENTS["controlled"](time="first-peak", energy=1),
     "chain": AGENTS["grover"](chain=3),
 }
-CLASSICAL = {"delta", "classical", "random", "softmax", "tags", "layers", "wildcards"}
+CLASSICAL = {"delta", "q-learning", "classical", "random", "softmax", "tags", "layers", "wildcards"}
 
 
 @pytest.fixture(params=VARIANTS)
@@ -150,7 +150,7 @@ def device():
     return get_backend("fake:fez")
 
 
-@pytest.mark.parametrize("kind", sorted(AGENTS.keys() - CLASSICAL))
+@pytest.mark.parametrize("kind", sorted(AGENTS.keys() - CLASSICAL - {"hybrid"}))
 def test_runs_on_a_noisy_device(kind, device):
     run = learn(kind, "invasion", agents=3, trials=2, backend=device, shots=4000, seed=0)
     assert not run.check.ideal

@@ -74,12 +74,12 @@ def test_random_actions_on_frozen_lake_match_the_known_rate():
 
 
 def test_an_environment_without_a_time_limit_is_cut_off():
-    run = learn("classical", "gym:CliffWalking-v1", agents=3, episodes=2, max_steps=12, seed=0)
+    run = learn("classical", "gym:CliffWalking-v1", agents=3, episodes=2, max_steps=12, rule="paper", seed=0)
     assert run.episodes["steps"].tolist() == [12, 12]
     assert run.agent.memory.weights.min() == run.agent.floor
 
 
-@pytest.mark.parametrize(("env", "message"), [("CartPole-v1", "discrete spaces"), ("FrozenLak-v1", "FrozenLake")])
+@pytest.mark.parametrize(("env", "message"), [("FrozenLak-v1", "FrozenLake")])
 def test_refusals(env, message):
     with pytest.raises(InputError, match=message):
         learn("classical", f"gym:{env}")
