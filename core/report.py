@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import jinja2
 import pandas as pd
 
 from amplearn.core.folder import PAGE, RunFolder, open_run
@@ -16,6 +16,15 @@ from amplearn.core.spreadsheet import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_BRIEF_ROWS = 12
+
+
+def _render(template: str, **values: object) -> str:
+    import jinja2
+
+    source = files(__package__).joinpath(template).read_text(encoding="utf-8")
+    return jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(values)
 
 
 def _cell(value: Any) -> str:
@@ -27,10 +36,21 @@ def _cell(value: Any) -> str:
 
 
 class Report:
-    """Add blocks in reading order, then call `write`. Every string is shown as text, never as markup."""
+    """A page in the making. Add blocks in reading order, then call `write`. Every string is shown as text.
 
-    def __init__(self, run: RunFolder, title: str) -> None:
+    Parameters
+    ----------
+    run
+        The folder that gets the files.
+    title
+        The page's heading.
+    brief
+        Whether this is only for display in a notebook, so that no file needs writing.
+    """
+
+    def __init__(self, run: RunFolder, title: str, *, brief: bool = False) -> None:
         self.run = run
+        self.brief = brief
         self._title = title
         self._blocks: list[dict[str, Any]] = []
 
@@ -48,7 +68,7 @@ class Report:
 
     def table(self, name: str | None, table: pd.DataFrame, caption: str = "", *, rows: int = 20) -> None:
         """Show the first `rows` of a table, and write all of it to `name`.csv unless `name` is None."""
-        if name is not None:
+        if name is not None and not self.brief:
             write_csv(table, self.run.path / f"{name}.csv")
         self._blocks.append(
             {
@@ -64,33 +84,41 @@ class Report:
 
     def figure(self, name: str, figure: "Figure", caption: str) -> None:
         """Show a figure, and write it to `name`.png and `name`.pdf."""
-        from matplotlib import rc_context
+        from amplearn.core.figures import as_png, write_pdf
 
-        picture = self.run.path / f"{name}.png"
-        figure.savefig(picture, dpi=200)
-        figure.set_layout_engine("none")  # the first save laid it out
-        with rc_context({"pdf.fonttype": 42}):  # journals refuse the default Type 3 fonts
-            figure.savefig(picture.with_suffix(".pdf"), dpi=200, metadata={"CreationDate": None})
+        picture = as_png(figure)
+        if not self.brief:
+            (self.run.path / f"{name}.png").write_bytes(picture)
+            with (self.run.path / f"{name}.pdf").open("wb") as file:
+                write_pdf(figure, file)
         self._blocks.append(
             {
                 "kind": "figure",
                 "name": name,
                 "text": caption,
                 "width": round(100 * figure.get_figwidth()),
-                "data": base64.b64encode(picture.read_bytes()).decode(),
+                "data": base64.b64encode(picture).decode(),
             }
         )
 
     def write(self) -> Path:
         """Write `report.html`, and only then print the findings, so that a closed pipe loses nothing."""
-        source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-        page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        page = _render("report.html", title=self._title, blocks=self._blocks, run=self.run)
         path = self.run.path / PAGE
         partial = path.with_name(f".{PAGE}.partial")  # a whole page marks the run as finished
-        partial.write_text(page.render(title=self._title, blocks=self._blocks, run=self.run), encoding="utf-8")
+        partial.write_text(page, encoding="utf-8")
         partial.replace(path)
         print(*(block["text"] for block in self._blocks if block["kind"] == "finding"), f"Report: {path}", sep="\n")
         return path
+
+    def fragment(self) -> str:
+        """Return the findings, the start of the first table and the figures, as HTML for a notebook."""
+        kinds: dict[str, list[dict[str, Any]]] = {"finding": [], "table": [], "figure": []}
+        for block in self._blocks:
+            kinds.get(block["kind"], []).append(block)
+        table = next((block for block in kinds["table"] if block["rows"]), None)
+        shown = {"findings": kinds["finding"], "table": table, "figures": kinds["figure"]}
+        return _render("notebook.html", title=self._title, most=_BRIEF_ROWS, **shown)
 
 
 class Origin(NamedTuple):
@@ -102,7 +130,7 @@ class Origin(NamedTuple):
 
 
 class Reported(ABC):
-    """A result that writes its own tables, figures and page."""
+    """A result that writes its own tables, figures and page. A notebook shows its findings, a table and its figures."""
 
     @property
     @abstractmethod
@@ -141,3 +169,12 @@ class Reported(ABC):
         with open_run(None if out is None else Path(out), *self.origin) as folder:
             self.write(folder)
         return folder.path
+
+    def _repr_html_(self) -> str:
+        command, settings, seed = self.origin
+        with TemporaryDirectory() as scratch:
+            report = Report(
+                RunFolder(Path(scratch), "", command, seed or 0, dict(settings), {}), self.title, brief=True
+            )
+            self.describe(report)
+        return report.fragment()
