@@ -1,5 +1,6 @@
 """The critic, which turns rewards of any sign and size into a bounded temporal-difference error."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -83,7 +84,7 @@ class CriticAgent(Agent):
     ----------
     rule
         Learn from the "critic", or from the reward itself as in the agent's "paper". By default the critic in a task
-        with episodes, and otherwise the paper's rule.
+        with episodes, unless an option of the paper's rule is given, and otherwise the paper's rule.
     discount
         For the critic: how much a reward counts for each step that it lies ahead.
     critic_rate
@@ -97,7 +98,9 @@ class CriticAgent(Agent):
     critic_rate: float = 0.2
     step_size: float = 0.15
 
-    _paper_options: ClassVar[tuple[str, ...]] = ()  # those that the critic's rule does not read
+    paper_options: ClassVar[tuple[str, ...]] = ()  # giving one of these selects the paper's rule
+
+    _derived = ("_paper_option",)
 
     def __post_init__(self) -> None:
         if self.rule is not None:
@@ -109,15 +112,20 @@ class CriticAgent(Agent):
     @property
     def uses_critic(self) -> bool:
         """Whether the agent learns from the critic, in the task that it was reset for."""
-        return self.spaces.episodic if self.rule is None else self.rule == "critic"
+        if self.rule is None:
+            return self.spaces.episodic and self._paper_option is None
+        return self.rule == "critic"
+
+    def _changed(self, names: Iterable[str]) -> str | None:
+        return next((name for name in names if getattr(self, name) != getattr(type(self), name)), None)
 
     def reset(self, spaces: Spaces, agents: int, runner: Runner | None = None, seed: Seed = None) -> None:
         super().reset(spaces, agents, runner, seed)
-        unread = self._paper_options if self.uses_critic else ("discount", "critic_rate", "step_size")
-        for name in unread:
-            if getattr(self, name) != getattr(type(self), name):
-                owner, rule = ("the paper's rule", "paper") if self.uses_critic else ("the critic", "critic")
-                raise InputError(f'{name} belongs to {owner}, which this run does not use. Give rule="{rule}" too.')
+        self._paper_option = self._changed(self.paper_options)
+        if self.uses_critic and self._paper_option:
+            raise InputError(f"{self._paper_option} belongs to the paper's rule, so it cannot go with the critic.")
+        if not self.uses_critic and (name := self._changed(["discount", "critic_rate", "step_size"])):
+            raise InputError(f'{name} belongs to the critic, which this run does not use. Give rule="critic" too.')
         self.critic = Critic(agents, spaces.percepts)
 
     def criticise(self, percept: Integers, action: Integers, outcome: Outcome) -> Floats:

@@ -36,7 +36,7 @@ class Delta(CriticAgent):
     consistency: float = 2.0
     loss_weight: float = 3.0
 
-    _paper_options = "alpha", "loss_weight"
+    paper_options = "alpha", "loss_weight"
 
     def __post_init__(self) -> None:
         super().__post_init__()

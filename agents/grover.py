@@ -72,7 +72,7 @@ class Grover(CriticAgent):
     carry: str = "exact"
     chain: int = 1
 
-    _paper_options = "eta", "b1", "b2", "alpha", "gain_weight", "loss_weight"
+    paper_options = "eta", "b1", "b2", "alpha", "gain_weight", "loss_weight"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,12 +2,13 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import gymnasium
 
 from amplearn.agents.base import Agent, Random, agent_file
+from amplearn.agents.critic import CriticAgent
 from amplearn.agents.delta import Delta, QLearning
 from amplearn.agents.grover import Dong, Grover, PersistentGrover
 from amplearn.agents.hybrid import Hybrid
@@ -15,7 +16,7 @@ from amplearn.agents.projective.classical import Classical, Reflecting
 from amplearn.agents.projective.walks import Controlled, Hopping
 from amplearn.agents.state import StateError, read_state, restore
 from amplearn.agents.tasks.bandit import Bandit
-from amplearn.agents.tasks.base import Spaces, Task
+from amplearn.agents.tasks.base import EpisodicTask, Spaces, Task
 from amplearn.agents.tasks.grid import Grid
 from amplearn.agents.tasks.gym import GymTask
 from amplearn.agents.tasks.invasion import Invasion
@@ -86,12 +87,19 @@ def options_of(agent: str | Agent, task: str | Task) -> list[str]:
     return [name for kind, _ in parts for name in option_names(kind)]
 
 
+def _new_agent(kind: type[Agent], values: dict[str, Any], given: Iterable[str]) -> Agent:
+    """An option of the paper's rule selects that rule even at its default, so a sweep over it never mixes rules."""
+    if issubclass(kind, CriticAgent) and values.get("rule", kind.rule) is None and set(given) & set(kind.paper_options):
+        values = values | {"rule": "paper"}
+    return kind(**values)
+
+
 def make_agent(agent: str | Agent, **options: Any) -> Agent:
-    """A fresh agent from a name or an instance, with these options changed."""
+    """A fresh agent for a task with episodes, from a name or an instance, with these options changed."""
     kind, values = _class_and_options(agent, Agent, AGENTS)
     for name in options:
         look_up(f"option of {name_of(agent)}:", name, dict.fromkeys(option_names(kind)))
-    return kind(**values | options)
+    return _new_agent(kind, values | options, options)
 
 
 def configure(agent: str | Agent, task: str | Task, **options: Any) -> tuple[Agent, Task]:
@@ -125,7 +133,8 @@ def configure(agent: str | Agent, task: str | Task, **options: Any) -> tuple[Age
         owners[name] = task_options
     for name, value in options.items():
         look_up(f"option of {name_of(agent)} or {name_of(task)}:", name, owners)[name] = value
-    return agent_class(**agent_options), task_class(**task_options)
+    given = [name for name in options if owners[name] is agent_options and issubclass(task_class, EpisodicTask)]
+    return _new_agent(agent_class, agent_options, given), task_class(**task_options)
 
 
 def _descendants(kind: type[Agent]) -> Iterator[type[Agent]]:
