@@ -1,4 +1,4 @@
-from .controlled.problem import ControlledWalk as ControlledWalk
+from .controlled import ControlledWalk as ControlledWalk
 from .errors import AmplearnError as AmplearnError
 from .errors import InputError as InputError
 from .errors import Stopped as Stopped
@@ -16,3 +16,4 @@ from .problem import Problem as Problem
 from .synthesis import Compressed as Compressed
 from .synthesis import Trotter as Trotter
 from .template import Template as Template
+from .template import named as named

@@ -4,11 +4,12 @@ import numpy as np
 
 from amplearn.core.checks import Floats
 
-IMPOSSIBLE = 1e-20
+IMPOSSIBLE = 1e-290  # a success rate below this has no policy: it is 0, or close to underflow
+ROUNDING = 1e-20  # a probability this far below the squared amplitudes that cancel in it counts as 0
 
 
 def condition(outcomes: Floats) -> Floats:
-    """The chances given a valid outcome, or NaN where none can occur.
+    """The probabilities given a valid outcome, or NaN where none can occur.
 
     >>> condition(np.array([[0.1, 0.3], [0.0, 0.0]])).tolist()[1]
     [nan, nan]
@@ -18,7 +19,7 @@ def condition(outcomes: Floats) -> Floats:
 
 
 def with_invalid(outcomes: Floats) -> Floats:
-    """Append the chance of an invalid outcome."""
+    """Append the probability of an invalid outcome."""
     return np.concatenate([outcomes, np.maximum(1 - outcomes.sum(axis=-1, keepdims=True), 0)], axis=-1)
 
 

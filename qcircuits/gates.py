@@ -1,9 +1,11 @@
-"""Rotations whose angle depends on other qubits, written out in gates that every simulator binds.
+"""The pieces that circuits are made of, each with the function that finds its angles.
 
-Qiskit's `StatePreparation` loses amplitudes that span many decades, and Aer does not bind controlled rotations.
+Rotations whose angle depends on other qubits are written out in gates that every simulator binds: Qiskit's
+`StatePreparation` loses amplitudes that span many decades, and Aer does not bind controlled rotations. A Lindblad jump
+is a few gates on an ancilla, and a reset.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -117,38 +119,69 @@ def diagonal_angles(phases: Floats) -> Floats:
 
 
 class Slice(NamedTuple):
-    """A term, run for a share of the whole time. `direction` is 1 or -1 with its sweep, or 0 where the sweep turns."""
+    """A term, run for a share of the whole time, and the section of the circuit that it belongs to.
+
+    `direction` is 1 or -1 with its Trotter layer, or 0 where the layers turn.
+    """
 
     term: Any
     share: float
     direction: int
+    section: str
 
 
-def _passes(formula: Formula, coherent: Sequence[Hashable], jumps: Sequence[Hashable]) -> Iterator[Slice]:
-    passes = [(coherent, share, (-1) ** sweep) for sweep, share in enumerate(formula.shares)]
-    passes = [(jumps, 1.0, 1), *passes] if formula.order == 1 else [(jumps, 0.5, 1), *passes, (jumps, 0.5, -1)]
-    for terms, share, direction in passes * formula.steps:
-        for term in terms[::direction]:
-            yield Slice(term, share / formula.steps, direction)
+def _passes(formula: Formula, coherent: Sequence[Any], jumps: Sequence[Any], others: Container[Any]) -> Iterator[Slice]:
+    halves = min(formula.order, 2)
+    for step in range(formula.steps):
+        yield from (Slice(term, 1 / halves / formula.steps, 0, "jumps") for term in jumps)
+        for layer, share in enumerate(formula.shares):
+            direction, section = (-1) ** layer, f"layer {step * len(formula.shares) + layer + 1}"
+            for term in coherent[::direction]:
+                if not (formula.others and term in others):
+                    yield Slice(term, share / formula.steps, direction, section)
+                elif layer:
+                    yield Slice(term, formula.others[layer], direction, section)
+        if halves == 2:
+            yield from (Slice(term, 1 / halves / formula.steps, 0, "jumps") for term in jumps[::-1])
 
 
-def slices(formula: Formula, coherent: Sequence[Hashable], jumps: Sequence[Hashable]) -> list[Slice]:
-    """The terms in the order in which they run. Neighbours that are the same term become one gate."""
+def slices(
+    formula: Formula,
+    coherent: Sequence[Hashable],
+    local: Sequence[Hashable],
+    hops: Sequence[Hashable] = (),
+    others: Container[Hashable] = (),
+) -> list[Slice]:
+    """The terms in the order in which they run. Neighbours that are the same term become one gate.
+
+    The jumps are the `local` ones, which commute, and then the `hops`. In a pruned formula the coherent terms among
+    `others` have shares of their own, and are left out of the first layer.
+    """
+    together = frozenset(local)
     merged: list[Slice] = []
-    for piece in _passes(formula, coherent, jumps):
+    for piece in _passes(formula, coherent, [together, *hops] if local else hops, others):
         if merged and merged[-1].term == piece.term:
             last = merged.pop()
-            piece = Slice(piece.term, last.share + piece.share, last.direction + piece.direction)
+            piece = Slice(piece.term, last.share + piece.share, last.direction + piece.direction, last.section)
         merged.append(piece)
-    return merged
+    apart: list[Slice] = []
+    for piece in merged:
+        apart += [piece._replace(term=term) for term in local] if piece.term is together else [piece]
+    return apart
+
+
+def hop(circuit: "QuantumCircuit", angle: Any, first: int, second: int) -> None:
+    """Append exp(-i angle (c_1^+ c_2 + c_2^+ c_1) / 2), without the checks that would be most of a wide build."""
+    from qiskit.circuit import CircuitInstruction
+    from qiskit.circuit.library import XXPlusYYGate
+
+    circuit._append(CircuitInstruction(XXPlusYYGate(angle), (circuit.qubits[first], circuit.qubits[second])))
 
 
 def jump(circuit: "QuantumCircuit", angle: Any, source: int, target: int | None = None) -> None:
     """Let the excitation leave `source` through the last qubit, and arrive on `target` if there is one."""
-    from qiskit.circuit.library import XXPlusYYGate
-
     ancilla = circuit.num_qubits - 1
-    circuit.append(XXPlusYYGate(angle), [source, ancilla])
+    hop(circuit, angle, source, ancilla)
     if target is not None:
         circuit.cx(ancilla, target)
     circuit.reset(ancilla)
@@ -158,3 +191,16 @@ def jump_angle(exposure: Floats) -> Floats:
     """The angle at which `jump` happens with probability 1 - exp(-exposure), for exposure = rate x time."""
     angle: Floats = 2 * np.arctan2(np.sqrt(-np.expm1(-exposure)), np.exp(-exposure / 2))
     return angle
+
+
+def dephase(circuit: "QuantumCircuit", angle: Any, qubit: int) -> None:
+    """Flip the phase of `qubit` with probability sin^2(angle / 2), by way of the last qubit."""
+    ancilla = circuit.num_qubits - 1
+    circuit.ry(angle, ancilla)
+    circuit.cz(ancilla, qubit)
+    circuit.reset(ancilla)
+
+
+def dephasing_angle(exposure: Floats) -> Floats:
+    """The angle at which `dephase` leaves exp(-exposure / 2) of a coherence, for exposure = rate x time."""
+    return jump_angle(exposure) / 2

@@ -1,22 +1,36 @@
-"""How a walk becomes gates. The problem says what; one of these says how."""
+"""How a walk becomes gates: the user's choice, and the candidate product formulas that it allows."""
 
+import functools
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from amplearn.core.checks import count
 from amplearn.core.errors import InputError
+from amplearn.qcircuits.tuned import PRUNED, UNEVEN
 
 MAX_STEPS = 4096
+MAX_GATES = 300_000
+_GATES_IN_A_JUMP = 2
 
 
 @dataclass(frozen=True)
 class Trotter:
-    """A product formula of `order` 1, 2 or 4, repeated `steps` times.
+    """Run a walk as a product formula, exp(-i t sum_k H_k) ~ (prod_k exp(-i t H_k / n))^n.
 
-    Without `steps`, each problem takes the cheapest formula that keeps both its policy and its unconditioned
-    outcomes within `tolerance` (total variation) of the exact ones. Without `order` that search spans all orders,
-    and given steps are second order. Decay and incoherent hops cannot run backwards in time, so they are always
-    split at first or second order.
+    Decay, dephasing and incoherent hops cannot run backwards in time, so they are always split at first or second
+    order.
+
+    Parameters
+    ----------
+    order
+        1, 2 or 4. Without it the choice of steps spans all orders and the tuned formulas, and given steps are second
+        order.
+    steps
+        The number of steps n, up to 4,096. Without it each problem takes the cheapest formula within `tolerance`.
+    tolerance
+        The largest total variation from the exact solution, both of the policy and of the outcomes before
+        post-selection. The success rate is held within ten times that, relative to its own value.
     """
 
     _: KW_ONLY
@@ -37,7 +51,7 @@ class Trotter:
 
 @dataclass(frozen=True)
 class Compressed:
-    """Prepare a walk's outcome, computed classically, with the fewest gates. The circuit does not do the walk."""
+    """Prepare a walk's outcomes, computed classically, with the fewest gates. The circuit does not do the walk."""
 
 
 Synthesis: TypeAlias = Trotter | Compressed
@@ -45,12 +59,9 @@ Synthesis: TypeAlias = Trotter | Compressed
 
 def check_synthesis(synthesis: object) -> None:
     """Refuse anything but a synthesis or None."""
-    if not isinstance(synthesis, Trotter | Compressed | None):
+    if not (synthesis is None or isinstance(synthesis, Synthesis)):
         raise InputError(f"synthesis must be Trotter(...) or Compressed(), not {synthesis!r}.")
 
-
-MAX_GATES = 300_000
-_GATES_IN_A_JUMP = 2
 
 # Blanes and Moan (2002), J. Comput. Appl. Math. 142:313, method S6: half of a symmetric fourth-order step.
 _BLANES_MOAN = (
@@ -64,59 +75,71 @@ _BLANES_MOAN = (
 _SHARES = {1: (1.0,), 2: (0.5, 0.5), 4: _BLANES_MOAN + _BLANES_MOAN[::-1]}
 _STEPS = sorted({1, MAX_STEPS} | {factor << power for factor in (2, 3) for power in range(11)})
 
-# Uneven sweeps, tuned on hopping walks at the default time with weights log-uniform on [1, 100].
-_TUNED = (
-    (0.320, 0.420, 0.260),
-    (0.208, 0.300, 0.277, 0.215),
-    (0.192, 0.226, 0.187, 0.234, 0.161),
-    (0.140, 0.192, 0.167, 0.175, 0.178, 0.148),
-)
-
 
 @dataclass(frozen=True)
 class Formula:
-    """`steps` equal steps. A step sweeps through the Hamiltonian's terms once for each of its `shares` of the time.
+    """`steps` equal steps. A step has a Trotter layer for each of its `shares` of the time.
 
-    Within a step the sweeps go forward and back in turn. Jumps come before a first-order step, and otherwise half
-    before it and half, in reverse order, after it.
+    A layer applies every term of the Hamiltonian once, and within a step the layers go forward and back in turn.
+    Jumps come before a first-order step, and otherwise half before it and half, in reverse order, after it.
+
+    A pruned formula of the hopping walk has `others`: the shares for the edges of the percepts that are not shown.
+    Those come first in the first layer, where they act on empty clips, and the circuit leaves them out.
     """
 
     order: int
     shares: tuple[float, ...]
     steps: int = 1
+    others: tuple[float, ...] = ()
 
     @property
-    def sweeps(self) -> int:
-        """The formula's cost."""
+    def layers(self) -> int:
+        """The number of Trotter layers, which is the formula's cost."""
         return self.steps * len(self.shares)
 
     def __str__(self) -> str:
-        if self.shares != _SHARES[self.order]:
-            return f"{self.sweeps} tuned sweeps"
-        return f"{self.steps} Trotter step{'s' * (self.steps > 1)} of order {self.order}"
+        if self.others or self.shares != _SHARES[self.order]:
+            kind = "pruned" if self.others else "tuned"
+            return f"{self.layers} {kind} Trotter layer{'' if self.layers == 1 else 's'}"
+        return f"{self.steps} Trotter step{'' if self.steps == 1 else 's'} of order {self.order}"
 
 
 def _regular(order: int, steps: list[int]) -> list[Formula]:
     return [Formula(order, _SHARES[order], number) for number in steps]
 
 
-def ladder(trotter: Trotter, *, terms: int, jumps: int) -> list[Formula]:
-    """The formulas that `trotter` allows, cheapest first, for a walk with so many coherent terms and jumps."""
+def _short_formulas(size: tuple[int, int] | None) -> list[Formula]:
+    if size is None:
+        return _regular(1, [1]) + _regular(2, [1]) + [Formula(2, shares) for shares in UNEVEN]
+    nearest = min(PRUNED, key=lambda tuned: sum(abs(math.log(a / b)) for a, b in zip(tuned, size, strict=True)))
+    return [Formula(2, shown, 1, others) for shown, others in PRUNED[nearest]]
+
+
+@functools.lru_cache(maxsize=256)
+def candidate_formulas(
+    trotter: Trotter, *, terms: int, jumps: int, least_steps: int = 1, pruned: tuple[int, int] | None = None
+) -> tuple[Formula, ...]:
+    """The formulas that `trotter` allows, cheapest first, for a walk with so many coherent terms and jumps.
+
+    A formula that is chosen by tolerance has at least `least_steps`. `pruned` is a hopping walk's (percepts, actions).
+    """
 
     def gates(formula: Formula) -> int:
-        return formula.sweeps * terms + formula.steps * min(formula.order, 2) * jumps * _GATES_IN_A_JUMP
+        return formula.layers * terms + formula.steps * min(formula.order, 2) * jumps * _GATES_IN_A_JUMP
 
+    steps = [number for number in _STEPS if number >= least_steps]
     if trotter.steps is not None:
         formulas = _regular(trotter.order or 2, [trotter.steps])
     elif trotter.order is not None:
-        formulas = _regular(trotter.order, _STEPS)
+        formulas = _regular(trotter.order, steps)
     elif jumps:
         # Fourth order does nothing for the jumps, but pays where the weights are far larger than the rates.
-        formulas = sorted(_regular(2, _STEPS) + _regular(4, _STEPS), key=gates)
+        formulas = sorted(_regular(2, steps) + _regular(4, steps), key=gates)
     else:
-        tuned = [Formula(2, shares) for shares in _TUNED]
-        formulas = _regular(1, [1]) + _regular(2, [1]) + tuned + _regular(2, [4]) + _regular(4, _STEPS)
-    fitting = [formula for formula in formulas if gates(formula) <= MAX_GATES]
+        formulas = _short_formulas(pruned) + _regular(2, [4]) + _regular(4, steps)
+    fitting = tuple(formula for formula in formulas if gates(formula) <= MAX_GATES)
     if not fitting:
-        raise InputError(f"The circuit would pass {MAX_GATES:,} gates. Take fewer steps, or use the reference backend.")
+        raise InputError(
+            f"The circuit would pass {MAX_GATES:,} gates. Take fewer steps or clips, or use the reference backend."
+        )
     return fitting

@@ -1,9 +1,10 @@
 """A template: one parameterized circuit for a shape of problem. Running a problem only binds numbers to it."""
 
 import functools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,9 @@ class Solvable(Protocol):
 
     @property
     def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def outcome_shape(self) -> tuple[int, ...]: ...
 
     def outcomes(self) -> Floats: ...
 
@@ -100,8 +104,8 @@ class Template(ABC, Generic[_P]):
         """The probabilities that a faultless run of the circuit gives, (rows, outcomes), computed without it."""
         return problem.outcomes()
 
-    def wires(self, problem: _P, percepts: Sequence[str], actions: Sequence[str]) -> list[str]:
-        """What each measured qubit holds at the start in the first row, given the names of percepts and actions."""
+    def wires(self, problem: _P) -> list[str]:
+        """What each measured qubit holds at the start, in the first row. Write "percept 0" and "action 0" for clips."""
         return [f"action bit {qubit}" for qubit in range(self.measured)]
 
     @property
@@ -131,18 +135,69 @@ class Template(ABC, Generic[_P]):
         angles = self.angles(problem)
         return np.concatenate([angles[name][:, used] for name, used in _built(self).columns.items()], axis=1)
 
+    def describe(self, problem: _P) -> dict[str, Any]:
+        """The first row's `label`, the bit strings of its valid `outcomes`, and the `key` from those to their names."""
+        outcomes = ["".join(bits[::-1]) for bits in np.where(self.bits(problem)[0], "1", "0").tolist()]
+        key = dict(zip(outcomes, outcome_names(problem), strict=True))
+        return {"label": self.label, "outcomes": outcomes, "key": key}
+
     def bound(self, problem: _P) -> "QuantumCircuit":
-        """The first row's bound, measured circuit, whose `metadata` holds `label` and the `outcomes` as bit strings."""
+        """The first row's bound, measured circuit. Its `metadata` has what `describe` gives, and the `wires`."""
         from qiskit import ClassicalRegister
 
         circuit = self.circuit.assign_parameters(self.values(problem)[0])
         circuit.barrier()
         circuit.add_register(ClassicalRegister(self.measured, "outcome"))
         circuit.measure(range(self.measured), range(self.measured))
-        outcomes = ["".join(bits[::-1]) for bits in np.where(self.bits(problem)[0], "1", "0")]
         circuit.name = type(problem).__name__
-        circuit.metadata = circuit.metadata | {"label": self.label, "outcomes": outcomes}
+        wires = self.wires(problem) + ["ancilla"] * (self.qubits - self.measured)
+        # The count of instructions tells a picture whether the sections still hold.
+        circuit.metadata = circuit.metadata | self.describe(problem) | {"wires": wires, "instructions": len(circuit)}
         return circuit
+
+
+def outcome_names(problem: Solvable) -> list[str]:
+    """What each valid outcome means."""
+    *percepts, actions = problem.outcome_shape
+    names = [f"action {action}" for action in range(actions)]
+    return [f"percept {percept}, {name}" for percept in range(percepts[0]) for name in names] if percepts else names
+
+
+def named(
+    circuit: "QuantumCircuit", *, percepts: Sequence[str] | None = None, actions: Sequence[str] | None = None
+) -> "QuantumCircuit":
+    """Name the percepts and actions of a circuit, for its pictures and files.
+
+    Parameters
+    ----------
+    circuit
+        What `problem.circuit()`, `backend.circuit(problem)` or a device's `compiled(problem)` returned.
+    percepts, actions
+        A name for each, in order, in place of "percept 0" and "action 0".
+
+    Returns
+    -------
+    QuantumCircuit
+        The same gates, with the names in the `key` and the `wires` of its `metadata`.
+    """
+    if percepts is None and actions is None:
+        return circuit
+
+    def name(found: re.Match[str]) -> str:
+        names, index = percepts if found[1] == "percept" else actions, int(found[2])
+        if names is None:
+            return found[0]
+        if index >= len(names):
+            raise InputError(f"The circuit has {found[0]} (counting from 0), but {found[1]}s names only {len(names)}.")
+        return str(names[index])
+
+    rename = functools.partial(re.compile(r"\b(percept|action) (\d+)").sub, name)
+    circuit = circuit.copy()
+    circuit.metadata = circuit.metadata | {
+        "key": {bits: rename(meaning) for bits, meaning in circuit.metadata.get("key", {}).items()},
+        "wires": [rename(wire) for wire in circuit.metadata.get("wires", [])],
+    }
+    return circuit
 
 
 def packed(bits: Booleans) -> Integers:

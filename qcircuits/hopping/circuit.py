@@ -1,30 +1,44 @@
-"""Trotter circuits of the hopping walk: a 2-CZ gate for each edge and sweep, and an ancilla for the jumps."""
+"""Trotter circuits of the hopping walk: a 2-CZ gate for each edge and layer, and an ancilla for the jumps."""
 
 import functools
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, permutations
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from qiskit import QuantumCircuit
-from qiskit.circuit import ParameterVector
-from qiskit.circuit.library import XXPlusYYGate
 
 from amplearn.core.checks import Booleans, Floats, Integers
-from amplearn.qcircuits.gates import Slice, jump, jump_angle, slices
+from amplearn.qcircuits.gates import Slice, dephase, dephasing_angle, hop, jump, jump_angle, mark, slices
 from amplearn.qcircuits.hopping.clips import Clips, Features
-from amplearn.qcircuits.hopping.product import product_populations
-from amplearn.qcircuits.synthesis import Formula, Trotter, ladder
-from amplearn.qcircuits.template import Template, packed
+from amplearn.qcircuits.hopping.product import Bipartite, action_populations, graph_populations
+from amplearn.qcircuits.problem import constant
+from amplearn.qcircuits.synthesis import Formula, Trotter, candidate_formulas
+from amplearn.qcircuits.template import Solvable, Template, packed
 
-_P = Any
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+
+
+class _Graph(Solvable, Protocol):
+    def clips(self) -> Clips: ...
+
+
+class _Line(_Graph, Bipartite, Protocol): ...
+
+
+_P = TypeVar("_P", bound=_Graph)
 _Pairs = tuple[tuple[int, int], ...]
+_ON_ALL_CLIPS = {"energy": Features.ENERGY, "decay": Features.UNEVEN_DECAY, "dephasing": Features.DEPHASING}
+
+
+def _jumps(size: int, hops: int, features: Features) -> int:
+    return hops + size * (features & (Features.UNEVEN_DECAY | Features.DEPHASING)).bit_count()
 
 
 @dataclass(frozen=True)
 class _WalkTemplate(Template[_P]):
-    """Terms are ("edge", i, j), ("hop", i, j), and the layers ("energy",) and ("decay",) on all clips."""
+    """Terms are ("edge", i, j), ("hop", i, j), and ("energy",), ("decay",) and ("dephasing",) on all clips."""
 
     formula: Formula
     size: int
@@ -32,15 +46,6 @@ class _WalkTemplate(Template[_P]):
     edges: _Pairs
     hops: _Pairs
     features: Features
-
-    @classmethod
-    def ladder(
-        cls, trotter: Trotter, size: int, targets: tuple[int, ...], edges: _Pairs, hops: _Pairs, features: Features
-    ) -> list[Self]:
-        """This walk's templates, cheapest first."""
-        jumps = len(hops) + size * (Features.UNEVEN_DECAY in features)
-        formulas = ladder(trotter, terms=len(edges), jumps=jumps)
-        return [cls(formula, size, targets, edges, hops, features) for formula in formulas]
 
     @property
     def label(self) -> str:
@@ -52,11 +57,11 @@ class _WalkTemplate(Template[_P]):
 
     @property
     def mixed(self) -> bool:
-        return bool(self.features & ~Features.ENERGY & ~Features.EVEN_DECAY)
+        return bool(self.hops or Features.UNEVEN_DECAY in self.features or Features.DEPHASING in self.features)
 
     @property
     def open(self) -> bool:
-        return bool(self.features & ~Features.ENERGY)
+        return self.mixed or Features.EVEN_DECAY in self.features
 
     @property
     def one_excitation(self) -> bool:
@@ -64,7 +69,7 @@ class _WalkTemplate(Template[_P]):
 
     @property
     def jumps_are_final(self) -> bool:
-        return self.open and not self.hops
+        return self.open and not self.hops and Features.DEPHASING not in self.features
 
     @property
     def start(self) -> int | None:
@@ -76,148 +81,236 @@ class _WalkTemplate(Template[_P]):
         """Whether each edge's gate also swaps its clips."""
         return False
 
+    @property
+    def seats(self) -> list[int]:
+        """The qubit on which each clip starts."""
+        return list(range(self.size))
+
     @abstractmethod
     def _clips(self, problem: _P) -> Clips:
         """The problem with its clips in the circuit's order."""
 
-    def build(self) -> QuantumCircuit:
-        circuit = QuantumCircuit(self.qubits)
-        pieces, distinct, _ = _layout(self)
-        angles = {
-            piece: vector
-            for kind, members in distinct.items()
-            for piece, vector in zip(members, self._vectors(kind, len(members)), strict=True)
+    def build(self) -> "QuantumCircuit":
+        from qiskit import QuantumCircuit
+        from qiskit.circuit import ParameterVector
+
+        circuit, layout = QuantumCircuit(self.qubits), _layout(self)
+        vectors = {
+            kind: list(ParameterVector(kind, len(terms.shares) * (self.size if kind in _ON_ALL_CLIPS else 1)))
+            for kind, terms in layout.kinds.items()
         }
-        place = list(range(self.size))
+        directed = Features.COMPLEX in self.features
+        phases = list(ParameterVector("phase", len(vectors["edge"]))) if directed else []
         self._excite(circuit)
-        for piece in pieces:
-            kind, *clips = piece.term
-            qubits = [place[clip] for clip in clips]
-            if kind == "edge":
-                self._edge(circuit, angles[piece][0], *qubits)
-                if self.swapping and piece.direction:
-                    place[clips[0]], place[clips[1]] = qubits[::-1]
+        section = ""
+        for piece, number, qubits in layout.gates:
+            kind = piece.term[0]
+            if piece.section != section:
+                mark(circuit, section := piece.section)
+            if kind == "edge" and directed:
+                circuit.rz(-phases[number], qubits[0])
+                hop(circuit, vectors[kind][number], *qubits)
+                circuit.rz(phases[number], qubits[0])
+            elif kind == "edge":
+                self._edge(circuit, vectors[kind][number], *qubits)
             elif kind == "hop":
-                jump(circuit, angles[piece][0], *qubits)
+                jump(circuit, vectors[kind][number], *qubits)
             else:
-                for angle, qubit in zip(angles[piece], place, strict=True):
-                    jump(circuit, angle, qubit) if kind == "decay" else circuit.rz(angle, qubit)
+                gate = {"energy": QuantumCircuit.rz, "decay": jump, "dephasing": dephase}[kind]
+                for clip, qubit in enumerate(qubits):
+                    gate(circuit, vectors[kind][number * self.size + clip], qubit)
         return circuit
 
-    def _vectors(self, kind: str, pieces: int) -> list[ParameterVector]:
-        width = self.size if kind in ("energy", "decay") else 1
-        vector = ParameterVector(kind, pieces * width)
-        return [vector[first : first + width] for first in range(0, len(vector), width)]
+    def _excite(self, circuit: "QuantumCircuit") -> None:
+        from qiskit.circuit import ParameterVector
 
-    def _excite(self, circuit: QuantumCircuit) -> None:
+        mark(circuit, "preparation")
         if self.start is None:
             for qubit, angle in enumerate(ParameterVector("start", self.size)):
                 circuit.rx(angle, qubit)
         else:
-            circuit.x(self.start)
+            circuit.x(self.seats[self.start])
         if Features.EVEN_DECAY in self.features:  # it commutes with the rest, so it runs once, on the excited clip
-            for qubit, angle in enumerate(ParameterVector("even_decay", self.size)):
-                if self.start in (None, qubit):
-                    circuit.append(XXPlusYYGate(angle), [qubit, self.size])
+            mark(circuit, "decay")
+            for clip, angle in enumerate(ParameterVector("even_decay", self.size)):
+                if self.start in (None, clip):
+                    hop(circuit, angle, self.seats[clip], self.size)
                     if self.mixed:
                         circuit.reset(self.size)
 
     @staticmethod
-    def _edge(circuit: QuantumCircuit, angle: object, first: int, second: int) -> None:
+    def _edge(circuit: "QuantumCircuit", angle: object, first: int, second: int) -> None:
         if len(circuit) == 1 and circuit[0].name == "x":  # on a known state, one CZ does it
             circuit.rx(angle, second)
             circuit.cx(second, first)
         else:
-            circuit.append(XXPlusYYGate(angle), [first, second])
+            hop(circuit, angle, first, second)
 
     def angles(self, problem: _P) -> dict[str, Floats]:
         clips = self._clips(problem)
-        excited = clips.start[:, None] == np.arange(self.size)
-        angles = {"start": np.pi * excited, "even_decay": jump_angle(excited * clips.decay * clips.time[:, None])}
-        for kind, pieces in _layout(self)[1].items():
-            times = clips.time[:, None] * [piece.share for piece in pieces]
-            ends = np.array([piece.term[1:] for piece in pieces], dtype=np.int64).T
+        excited, time = clips.start[:, None] == np.arange(self.size), clips.time[:, None]
+        angles = {"start": np.pi * excited}
+        if Features.EVEN_DECAY in self.features:
+            angles["even_decay"] = jump_angle(excited * clips.decay * time)
+        for kind, terms in _layout(self).kinds.items():
+            times = time * terms.shares
             if kind == "edge":
+                couplings = clips.couplings[:, *terms.ends]
+                if Features.COMPLEX in self.features:
+                    angles["phase"], couplings = np.angle(couplings), np.abs(couplings)
                 # Half a turn more swaps the clips. The phases that it leaves are a gauge of percepts and actions.
-                swaps = np.pi * self.swapping * np.array([piece.direction for piece in pieces])
-                angles[kind] = 2 * clips.couplings[:, ends[0], ends[1]] * times + swaps
+                angles[kind] = 2 * couplings.real * times + np.pi * terms.swaps
             elif kind == "hop":
-                angles[kind] = jump_angle(clips.hops[:, ends[0], ends[1]] * times)
-            elif kind == "decay":
-                angles[kind] = jump_angle(clips.decay[:, None] * times[..., None]).reshape(len(times), -1)
+                angles[kind] = jump_angle(clips.hops[:, *terms.ends] * times)
             else:
-                angles[kind] = (-clips.energy[:, None] * times[..., None]).reshape(len(times), -1)
+                exposure = (getattr(clips, kind)[:, None] * times[..., None]).reshape(len(times), -1)
+                angles[kind] = {"energy": np.negative, "decay": jump_angle, "dephasing": dephasing_angle}[kind](
+                    exposure
+                )
         return angles
 
     def bits(self, problem: _P) -> Booleans:
-        bits = np.array(_layout(self)[2])[list(self.targets), None] == np.arange(self.size)
+        bits = _layout(self).bits
         return np.broadcast_to(bits, (*problem.shape, *bits.shape))
 
     def patterns(self, problem: _P) -> Integers:
-        return packed(self.bits(problem))
+        return np.broadcast_to(packed(_layout(self).bits), (*problem.shape, len(self.targets)))
+
+
+class _Terms(NamedTuple):
+    """The distinct gates of one kind, each with its own angle: their shares of the time, clips (2, gates) and swaps."""
+
+    shares: Floats
+    ends: Integers
+    swaps: Integers
+
+
+class _Layout(NamedTuple):
+    """Each gate in order with its number among its kind and its qubits, the kinds, and the bits of each target."""
+
+    gates: list[tuple[Slice, int, Sequence[int]]]
+    kinds: dict[str, _Terms]
+    bits: Booleans
 
 
 @functools.lru_cache(maxsize=256)
-def _layout(template: _WalkTemplate) -> tuple[list[Slice], dict[str, list[Slice]], list[int]]:
-    """The gates in order, the distinct ones by kind (they share angles), and the qubit on which each clip ends."""
-    coherent = [*[("energy",)] * (Features.ENERGY in template.features), *(("edge", i, j) for i, j in template.edges)]
-    jumps = [*[("decay",)] * (Features.UNEVEN_DECAY in template.features), *(("hop", i, j) for i, j in template.hops)]
-    pieces = slices(template.formula, coherent, jumps)
-    distinct: dict[str, list[Slice]] = {}
-    for piece in dict.fromkeys(pieces):
-        distinct.setdefault(piece.term[0], []).append(piece)
-    place = list(range(template.size))
-    if template.swapping and template.formula.sweeps % 2:  # the actions have crossed to the front
-        place = np.roll(place, -len(template.targets)).tolist()
-    return pieces, distinct, place
+def _layout(template: _WalkTemplate[Any]) -> _Layout:
+    energy, *on_all = ([(kind,)] if feature in template.features else [] for kind, feature in _ON_ALL_CLIPS.items())
+    edges = [("edge", i, j) for i, j in template.edges]
+    hops = [("hop", i, j) for i, j in template.hops]
+    others = {edge for edge in edges if edge[1] != template.start}
+    pieces = slices(template.formula, [*energy, *edges], [*on_all[0], *on_all[1]], hops, others)
+    # No outcome shows a phase that is made before the first edge or after the last.
+    coupled = [place for place, piece in enumerate(pieces) if piece.term[0] == "edge"] or [0]
+    pieces = [
+        piece
+        for place, piece in enumerate(pieces)
+        if coupled[0] <= place <= coupled[-1] or piece.term[0] not in ("energy", "dephasing")
+    ]
+
+    seats, swapping = template.seats, template.swapping
+    gates: list[tuple[Slice, int, Sequence[int]]] = []
+    distinct: dict[str, dict[tuple[Any, float, int], int]] = {}
+    for piece in pieces:
+        kind, *clips = piece.term
+        swap = piece.direction if swapping and kind == "edge" else 0
+        known = distinct.setdefault(kind, {})
+        qubits = [seats[clip] for clip in clips] if clips else seats.copy()
+        gates.append((piece, known.setdefault((tuple(clips), piece.share, swap), len(known)), qubits))
+        if swap:
+            seats[clips[1]], seats[clips[0]] = qubits
+    kinds = {}
+    for kind, known in distinct.items():
+        ends, shares, swaps = zip(*known, strict=True)
+        kinds[kind] = _Terms(np.array(shares), np.array(ends, dtype=np.int64).T, np.array(swaps))
+    return _Layout(gates, kinds, np.array(seats)[list(template.targets), None] == np.arange(template.size))
 
 
-class GraphTemplate(_WalkTemplate):
+class GraphTemplate(_WalkTemplate[_Graph]):
     """Clip j stays on qubit j, and a device's compiler routes the edges."""
 
-    def _clips(self, problem: _P) -> Clips:
+    @classmethod
+    def candidates(
+        cls, trotter: Trotter, edges: Booleans, hops: Booleans, targets: tuple[int, ...], features: Features, steps: int
+    ) -> list[Self]:
+        """The templates for the `edges` and `hops` that two (N, N) tables mark, cheapest first."""
+        jumps = _jumps(len(edges), int(hops.sum()), features)
+        formulas = candidate_formulas(trotter, terms=int(edges.sum()), jumps=jumps, least_steps=steps)
+        coupled, hopping = (tuple((i, j) for i, j in np.argwhere(table).tolist()) for table in (edges, hops))
+        return [cls(formula, len(edges), targets, coupled, hopping, features) for formula in formulas]
+
+    def _clips(self, problem: _Graph) -> Clips:
         return problem.clips()
 
-    def predict(self, problem: _P) -> Floats:
-        edges, hops = list(combinations(range(self.size), 2)), list(permutations(range(self.size), 2))
-        return product_populations(self.formula, problem.clips(), edges, hops)[:, problem.targets]
+    def predict(self, problem: _Graph) -> Floats:
+        return graph_populations(self.formula, problem.clips())[:, self.targets]
+
+    def wires(self, problem: _Graph) -> list[str]:
+        names = [f"clip {clip}" for clip in range(self.size)]
+        for action, clip in enumerate(self.targets):
+            names[clip] = f"action {action}"
+        names[problem.clips().start[0]] += " (start)"
+        return names
 
 
-class LineTemplate(_WalkTemplate):
-    """Percepts and then actions on a line, with the shown percept next to the actions.
+class LineTemplate(_WalkTemplate[_Line]):
+    """Percepts and actions on a line.
 
-    With one excitation, a hop fused with a swap is still one 2-CZ gate. So all percepts cross all actions in a sweep
-    and cross back in the next, and nothing needs routing.
+    With one excitation, a hop fused with a swap is still one 2-CZ gate. So all percepts cross all actions in a layer
+    and cross back in the next, and nothing needs routing. The percepts come first, with the shown one next to the
+    actions. A pruned formula starts as if the other percepts had already crossed: the shown one, actions, the others.
     """
+
+    @classmethod
+    @functools.lru_cache(maxsize=256)
+    def ladder(cls, trotter: Trotter, percepts: int, actions: int, features: Features, steps: int) -> Sequence[Self]:
+        """The candidate templates, cheapest first."""
+        size, ways = percepts + actions, [way for way in (Features.FORWARD, Features.BACKWARD) if way in features]
+        jumps = _jumps(size, percepts * actions * len(ways), features)
+        formulas = candidate_formulas(
+            trotter, terms=percepts * actions, jumps=jumps, least_steps=steps, pruned=(percepts, actions)
+        )
+        targets = tuple(range(percepts, size))
+        edges = tuple((percept, action) for percept in reversed(range(percepts)) for action in targets)
+        hops = tuple((i, j) if way == Features.FORWARD else (j, i) for i, j in edges for way in ways)
+        return tuple(cls(formula, size, targets, edges, hops, features) for formula in formulas)
 
     @property
     def start(self) -> int:
-        return self.targets[0] - 1
+        return 0 if self.formula.others else self.targets[0] - 1
 
     @property
     def swapping(self) -> bool:
-        return self.formula.order > 1 or self.formula.steps == 1  # first-order sweeps never cross back
+        return self.formula.order > 1 or self.formula.steps == 1  # first-order layers never cross back
 
-    def _clips(self, problem: _P) -> Clips:
-        clips, rows = problem.clips(), np.arange(len(problem.percept))
-        order = np.tile(np.arange(self.size), (len(rows), 1))
+    @property
+    def seats(self) -> list[int]:
+        if not self.formula.others:
+            return list(range(self.size))
+        actions = len(self.targets)
+        return [0, *range(actions + 1, self.size), *range(1, actions + 1)]
+
+    def _order(self, problem: _Line) -> Integers:
+        """Which of the problem's clips each of the circuit's is, (rows, N). The shown percept becomes `start`."""
+        rows = np.arange(len(problem.percept))
+        order = np.zeros_like(rows)[:, None] + np.arange(self.size)
         order[rows, problem.percept], order[:, self.start] = self.start, problem.percept
-        vectors, matrices = (rows[:, None], order), (rows[:, None, None], order[:, :, None], order[:, None])
-        return clips._replace(
-            couplings=clips.couplings[matrices],
-            hops=clips.hops[matrices] if self.hops else clips.hops,
-            energy=clips.energy[vectors],
-            decay=clips.decay[vectors],
-            start=np.full(len(rows), self.start),
-        )
+        return order
 
-    def predict(self, problem: _P) -> Floats:
-        """The clips keep their own labels here, and the order of the edges follows the shown percept instead."""
-        chances, percepts = np.empty((*problem.shape, problem.actions)), problem.weights.shape[1]
-        for shown in np.unique(problem.percept).tolist():
-            order = [shown] + [percepts - 1 if percept == shown else percept for percept in range(percepts - 2, -1, -1)]
-            edges = [(percept, percepts + action) for percept in order for action in range(problem.actions)]
-            hops = [hop for i, j in edges for hop in ((i, j), (j, i))]
-            rows = problem.percept == shown
-            chances[rows] = product_populations(self.formula, problem.take(rows).clips(), edges, hops)[:, percepts:]
-        return chances
+    def _clips(self, problem: _Line) -> Clips:
+        clips, order = problem.clips(), self._order(problem)
+        rows = np.arange(len(order))[:, None]
+        places = {2: (rows, order), 3: (rows[..., None], order[:, :, None], order[:, None])}
+        moved = (field if field.ndim == 1 or constant(field) else field[places[field.ndim]] for field in clips)
+        return Clips._make(moved)._replace(start=np.full(len(rows), self.start))
+
+    def predict(self, problem: _Line) -> Floats:
+        return action_populations(self.formula, problem)
+
+    def wires(self, problem: _Line) -> list[str]:
+        percepts = self.targets[0]
+        names = [
+            f"percept {clip}" if clip < percepts else f"action {clip - percepts}" for clip in self._order(problem)[0]
+        ]
+        names[self.start] += " (shown)"
+        return [names[clip] for clip in np.argsort(self.seats)]

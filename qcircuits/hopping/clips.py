@@ -1,20 +1,24 @@
-"""A walk's equation of motion as plain arrays. One excitation on N clips needs only N levels."""
+"""A walk's equation of motion as plain arrays, and which terms it has. One excitation on N clips needs N levels."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from amplearn.core.checks import Floats, Integers
+from amplearn.qcircuits.problem import constant, filled, nonzero
+
+STRONG_DECAY = 20.0  # past this rate x time, a jump's angle is so close to pi that the survivors lose digits
 
 
 class Clips(NamedTuple):
-    """Flat rows. `couplings` and `hops` (from, to) are (rows, N, N); `energy` and `decay` are (rows, N)."""
+    """Flat rows. `couplings` and `hops` (from, to) are (rows, N, N); `energy`, `decay` and `dephasing` (rows, N)."""
 
-    couplings: Floats
+    couplings: NDArray[Any]
     energy: Floats
     decay: Floats
+    dephasing: Floats
     hops: Floats
     start: Integers
     time: Floats
@@ -24,17 +28,28 @@ class Clips(NamedTuple):
         return Clips._make(field[rows] for field in self)
 
 
+def relative(energy: Floats) -> Floats:
+    """Energies (rows, N) from that of the first clip. A common energy is only a phase, and would cost digits."""
+    return filled(np.float64(0), energy.shape) if constant(energy) else energy - energy[:, :1]
+
+
 class Features(enum.IntFlag):
+    """The terms that a row has. A circuit holds gates for those only."""
+
     ENERGY = 1  # energies that differ between clips; equal ones are a global phase
-    EVEN_DECAY = 2
+    EVEN_DECAY = 2  # weak, and the same on all clips, so that one jump at the start does it
     UNEVEN_DECAY = 4
     FORWARD = 8
     BACKWARD = 16
+    DEPHASING = 32
+    COMPLEX = 64
 
 
-def features_of(energy: Floats, decay: Floats, *hops: Floats) -> Integers:
-    """Each row's `Features`, from (..., N) energies and decay, and the forward and backward rates."""
-    uneven = (decay != decay[..., :1]).any(axis=-1)
-    present = [(energy != energy[..., :1]).any(axis=-1), ~uneven & (decay[..., 0] > 0), uneven]
-    present += [rates.any(axis=(-2, -1)) for rates in hops]
-    return np.asarray(sum(flag.value * rows for flag, rows in zip(Features, present, strict=False)))
+def uneven(values: Floats) -> NDArray[np.bool_] | bool:
+    """Whether the last axis holds different numbers, for each row or for all at once."""
+    return False if constant(values) else np.asarray((values != values[..., :1]).any(axis=-1))
+
+
+def present(values: Floats, axes: int) -> NDArray[np.bool_] | bool:
+    """Whether the last `axes` axes hold anything but 0, for each row or for all at once."""
+    return nonzero(values) if constant(values) else np.asarray(values.any(axis=tuple(range(-axes, 0))))

@@ -1,33 +1,30 @@
 """The exact clip populations of one excitation, closed or open.
 
-    d rho / dt = -i [H, rho] + sum_L (L rho L^+ - {L^+ L, rho} / 2)
+    d rho / dt = -i [H, rho] + sum_L (L rho L^+ - {L^+ L, rho} / 2) = K rho + rho K^+ + diag(populations @ gain)
 
-Each row takes the cheapest method that is exact for it.
+K = -i H - sum_L L^+ L / 2 is the drift between jumps, and gain[i, j] the rate of jumps from clip i to clip j, where
+dephasing is a jump from a clip to itself. Each row takes the cheapest method that is exact for it.
 """
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from amplearn.core.checks import Floats, Integers
 from amplearn.core.errors import InputError
+from amplearn.qcircuits.distances import IMPOSSIBLE, ROUNDING
 from amplearn.qcircuits.hopping.clips import Clips
+from amplearn.qcircuits.problem import FAINT, constant, nonzero
 
 MAX_SERIES_WORK = 2e10  # substeps x clips^3, a few minutes
 MAX_PHASE = 1e7
-_MATRICES = 4_000_000  # numbers in the couplings of the rows at hand
 _CHUNK = 32_768  # numbers in one temporary array, few enough to stay in the cache
-_REACH, _TERMS = 4.0, 32  # 4^32 / 32! < 1e-16
-
-
-def populations_of(walk: Any, rows: Integers) -> Floats:
-    """`populations` for some rows of a flat problem, so few at a time that their matrices fit."""
-    size = walk.energy.shape[1]
-    parts = np.array_split(rows, min(1 + len(rows) * size**2 // _MATRICES, max(len(rows), 1)))
-    return np.concatenate([populations(walk.take(part).clips()) for part in parts])
+_REACH = 5.0  # the generator's norm over one substep of a series; more would lose digits to cancellation
+_DENSITY_ROUNDING = 1e-14  # as ROUNDING, where the sums are over probabilities and not over amplitudes
 
 
 def require_resolvable(phase: Floats) -> None:
@@ -39,125 +36,233 @@ def require_resolvable(phase: Floats) -> None:
         )
 
 
-def populations(clips: Clips) -> Floats:
-    """The chance that each clip is excited at the end, (rows, N)."""
-    size = clips.energy.shape[1]
-    # Decay that all clips share commutes with the rest. Taking it out keeps tiny chances accurate.
-    shared = clips.decay.min(axis=1, keepdims=True)
-    energy = clips.energy - clips.energy.mean(axis=1, keepdims=True)
-    clips = clips._replace(decay=clips.decay - shared, energy=energy)
-    hopping, leaking = clips.hops.any(axis=(1, 2)), clips.decay.any(axis=1)
-    substeps = _substeps(clips)
-    require_resolvable(substeps * _REACH / 2)
-    dense = (size <= 8) | ((size <= 48) & (substeps > size**3 / 20))
-    result = np.empty(clips.energy.shape)
-    for solve, chosen, cost in (
-        (_unitary, ~hopping & ~leaking, size**2),
-        (_leaking, ~hopping & leaking, size**2),
-        (_by_matrix, hopping & dense, size**4),
-        (_by_series, hopping & ~dense, size**2),
-    ):
-        rows, chunk = np.flatnonzero(chosen), max(_CHUNK // cost, 1)
-        for first in range(0, len(rows), chunk):
-            result[rows[first : first + chunk]] = solve(clips.take(rows[first : first + chunk]))
-    survived: Floats = np.maximum(result, 0) * np.exp(-shared * clips.time[:, None])
-    return survived
+def too_faint() -> InputError:
+    """The refusal of a walk whose policy would be lost to underflow."""
+    return InputError(
+        f"A valid outcome is possible, but its probability is below {IMPOSSIBLE:.0e}, too faint to compute a policy. "
+        "Lower the decay, or change the time or the number of clips."
+    )
 
 
-def _hamiltonian(clips: Clips) -> Floats:
-    return clips.couplings + clips.energy[:, None] * np.eye(clips.energy.shape[1])
+def surviving(outcomes: Floats, exposure: Floats) -> Floats:
+    """Outcomes (..., targets) after a decay that all clips share, for exposure = rate x time, (...)."""
+    if not nonzero(exposure):
+        return outcomes
+    left: Floats = outcomes * np.exp(-exposure)[..., None]
+    if left.min() < IMPOSSIBLE and ((left.sum(axis=-1) < IMPOSSIBLE) & outcomes.any(axis=-1)).any():
+        raise too_faint()
+    return left
 
 
-def _unitary(clips: Clips) -> Floats:
-    levels, modes = np.linalg.eigh(_hamiltonian(clips))
-    weights = modes[np.arange(len(modes)), clips.start] * np.exp(-1j * levels * clips.time[:, None])
-    chances: Floats = np.abs(np.matvec(modes, weights)) ** 2
-    return chances
+def reaching(clips: Clips, targets: Sequence[int], percepts: int = 0) -> Floats:
+    """The probability of ending on each target, (rows, targets), whose sum is 0 or accurate relative to itself.
 
-
-def _leaking(clips: Clips) -> Floats:
-    """Without hops nothing comes back after a jump, so a non-Hermitian Hamiltonian is exact."""
-    generator = -1j * _hamiltonian(clips) - clips.decay[:, None] * np.eye(clips.energy.shape[1]) / 2
-    evolution = exponential(generator * clips.time[:, None, None])
-    chances: Floats = np.abs(evolution[np.arange(len(evolution)), :, clips.start]) ** 2
-    return chances
-
-
-def _generator(clips: Clips) -> Callable[[Floats], Floats]:
-    """The map from states (..., rows, N, N) to time x d state / dt.
-
-    H is real, so the real matrix Re(rho) + Im(rho) holds all of rho and obeys an equation of its own.
+    Give `percepts` if every edge joins one of the first so many clips to one of the rest.
     """
-    time, leaving = clips.time[:, None, None], clips.decay + clips.hops.sum(axis=2)
-    hamiltonian, hops = _hamiltonian(clips) * time, clips.hops * time
-    fading = (leaving[:, None] + leaving[:, :, None]) * time / 2
+    # Decay that all clips share commutes with the rest. Taking it out keeps tiny probabilities accurate.
+    shared = clips.decay[:, 0] if constant(clips.decay) else clips.decay.min(axis=1)
+    clips = clips._replace(decay=clips.decay - shared[:, None])
+    outcomes = populations(clips, percepts)[:, targets]
+    faint = np.einsum("rt->r", outcomes) < FAINT
+    if faint.any():
+        outcomes[faint] = _faint(clips.take(faint), targets, percepts)
+    return surviving(outcomes, shared * clips.time)
 
-    def apply(state: Floats) -> Floats:
-        change: Floats = state.mT @ hamiltonian - hamiltonian @ state.mT - fading * state
-        np.einsum("...ii->...i", change)[...] += np.vecmat(np.einsum("...ii->...i", state), hops)
-        return change
 
-    return apply
+def _faint(clips: Clips, targets: Sequence[int], percepts: int) -> Floats:
+    """Tell targets that are out of reach, or on which amplitudes cancel, from those that are only far away."""
+    time = clips.time[:, None, None]
+    links = np.abs(clips.couplings) * time + np.sqrt(clips.hops * time)
+    outcomes, distance = np.zeros((len(links), len(targets))), _distance(links, clips.start, targets)
+    rows = np.flatnonzero(distance >= 0)
+    if not rows.size:
+        return outcomes
+    clips, links, distance = clips.take(rows), links[rows], distance[rows]
+    strongest = np.maximum(links.sum(axis=2).max(axis=1), IMPOSSIBLE)
+    if (distance * np.log(math.e * strongest / np.maximum(distance, 1)) < math.log(IMPOSSIBLE)).any():
+        raise too_faint()
+    # A series reaches only so many edges far, so cut the time until a substep need not cross more than one.
+    substeps = 2 * int(distance.max()) + 2
+    everywhere = populations(clips, percepts, substeps)
+    uncancelled = exponential(links * np.minimum(1, 100 / strongest)[:, None, None], substeps)
+    scale = np.minimum((uncancelled[np.arange(len(rows)), clips.start][:, targets] ** 2).sum(axis=1), 1)
+    mixed = clips.hops.any(axis=(1, 2)) | clips.dephasing.any(axis=1)
+    valid = everywhere[:, targets].sum(axis=1)
+    real = valid >= np.where(mixed, _DENSITY_ROUNDING, ROUNDING) * scale * everywhere.sum(axis=1)
+    if (valid[real] < IMPOSSIBLE).any():
+        raise too_faint()
+    outcomes[rows[real]] = everywhere[real][:, targets]
+    return outcomes
+
+
+def _distance(links: Floats, start: Integers, targets: Sequence[int]) -> Integers:
+    """The fewest edges from the start to a target, or -1 if there is no path."""
+    reached = (np.arange(links.shape[1]) == start[:, None]).astype(np.float64)
+    distance, edges = np.full(len(start), -1), 0
+    while True:
+        distance[(distance < 0) & reached[:, targets].any(axis=1)] = edges
+        further = np.sign(reached + np.vecmat(reached, links))
+        if (further == reached)[distance < 0].all():
+            return distance
+        reached, edges = further, edges + 1
+
+
+class _Motion(NamedTuple):
+    """The drift K and the gain, (rows, N, N), times the time, and the clip that starts excited."""
+
+    drift: NDArray[Any]
+    gain: Floats
+    start: Integers
+
+    @classmethod
+    def of(cls, clips: Clips, percepts: int = 0) -> "_Motion":
+        size, time = clips.energy.shape[1], clips.time[:, None]
+        gain = np.multiply(clips.hops, time[..., None], order="C")
+        if nonzero(clips.dephasing):
+            _diagonal(gain)[...] = clips.dephasing * time
+        leaving = np.einsum("rij->ri", gain) + clips.decay * time
+        if percepts and not nonzero(clips.energy):  # with the actions rephased by i, everything is real
+            drift = np.multiply(clips.couplings, time[..., None], order="C")
+            drift[:, :percepts] *= -1
+            _diagonal(drift)[...] = leaving * -0.5
+        else:
+            drift = np.multiply(clips.couplings, -1j * time[..., None], order="C")
+            energy = clips.energy - clips.energy.sum(axis=1, keepdims=True) / size
+            _diagonal(drift)[...] = -1j * energy * time - leaving / 2
+        return cls(drift, gain, clips.start)
+
+    def take(self, rows: Integers) -> "_Motion":
+        return _Motion._make(field[rows] for field in self)
+
+    def norm(self) -> Floats:
+        """A bound on how quickly the density matrix changes, (rows,)."""
+        sizes = np.abs(self.drift)
+        bounds = np.sqrt(np.einsum("rij,rj->ir", sizes, np.einsum("rij->ri", sizes))) - _diagonal(self.drift).real.T
+        return np.asarray(2 * np.ascontiguousarray(bounds).max(axis=0))
+
+
+def _diagonal(matrices: NDArray[Any]) -> NDArray[Any]:
+    """A writable view of the diagonals of contiguous matrices."""
+    size = matrices.shape[-1]
+    return matrices.reshape(*matrices.shape[:-2], size * size)[..., :: size + 1]
+
+
+def populations(clips: Clips, percepts: int = 0, substeps: int = 1) -> Floats:
+    """The probability that each clip is excited at the end, (rows, N), from at least so many `substeps`."""
+    rows, size = clips.energy.shape
+    motion = _Motion.of(clips, percepts)
+    norm = motion.norm()
+    require_resolvable(norm / 2)
+    mixed = np.einsum("rij->r", motion.gain) > 0
+    result = np.empty((rows, size))
+    if not mixed.all():
+        closed = ~mixed & ~clips.decay.any(axis=1) & (substeps == 1)
+        for some in _chunks(closed.nonzero()[0], size**2):
+            result[some] = _by_modes(clips.take(some))
+        for some in _chunks((~mixed & ~closed).nonzero()[0], size**2):
+            evolution = exponential(motion.drift[some], substeps)  # nothing comes back after a jump
+            result[some] = np.abs(evolution[np.arange(len(some)), :, clips.start[some]]) ** 2
+    if rows <= 4 and size <= 4 and mixed.all():  # the series' many small products would cost more
+        return np.maximum(_by_matrix(motion, substeps), 0)
+    dense = mixed & (size <= 48) & (norm > _REACH * max(size**3 / 20, 1))
+    for some in _chunks(dense.nonzero()[0], size**4):
+        result[some] = _by_matrix(motion.take(some), substeps)
+    rest = (mixed & ~dense).nonzero()[0]
+    for some in _chunks(rest[np.argsort(norm[rest])], 2 * size**2):
+        result[some] = _by_series(motion.take(some), norm[some[-1]], substeps)
+    return np.maximum(result, 0)
+
+
+def _chunks(rows: Integers, cost: int) -> list[Integers]:
+    chunk = max(_CHUNK // cost, 1)
+    return [rows[first : first + chunk] for first in range(0, len(rows), chunk)]
+
+
+def _by_modes(clips: Clips) -> Floats:
+    levels, modes = np.linalg.eigh(clips.couplings + clips.energy[:, None] * np.eye(clips.energy.shape[1]))
+    weights = modes[np.arange(len(modes)), clips.start].conj() * np.exp(-1j * levels * clips.time[:, None])
+    probabilities: Floats = np.abs(np.matvec(modes, weights)) ** 2
+    return probabilities
+
+
+def _by_series(motion: _Motion, norm: float, substeps: int) -> Floats:
+    """Apply the exponential's series to the state, by Horner's rule. The N^2 x N^2 generator is never formed."""
+    size = motion.drift.shape[-1]
+    substeps = max(math.ceil(norm / _REACH), substeps)
+    if substeps * size**3 > MAX_SERIES_WORK:
+        raise InputError(f"An open walk on {size} clips takes too long at this time and these rates. Shorten the time.")
+    terms = next(k for k in range(16, 99) if (norm / substeps) ** k < 1e-14 * math.factorial(k))
+    drift, gain = motion.drift / substeps, motion.gain / substeps
+    state, half = np.zeros_like(drift), np.empty_like(drift)
+    diagonal, turned, is_complex = _diagonal(state).real, half.mT, np.iscomplexobj(drift)
+    start = (np.arange(size) == motion.start[:, None]).astype(np.float64)
+    for substep in range(substeps):
+        before = state.copy()
+        state[...] = 0
+        for power in reversed(range(terms)):
+            arriving = np.einsum("ri,rij->rj", diagonal, gain)
+            np.matmul(drift, state, out=half)
+            np.add(half, turned.conj() if is_complex else turned, out=state)
+            if substep:
+                state += before * (1 / math.factorial(power))
+            else:  # the first state has a single entry
+                arriving += start * (1 / math.factorial(power))
+            diagonal += arriving
+    return np.asarray(diagonal)
+
+
+def _basis(size: int, is_complex: bool) -> NDArray[Any]:
+    """The Hermitian matrices rho whose Re(rho) + Im(rho), which holds all of rho, is a single 1; or Re(rho)."""
+    units = np.eye(size**2).reshape(size**2, size, size)
+    return (units + units.mT) / 2 + (0.5j * (units - units.mT) if is_complex else 0)
+
+
+_small_basis = functools.cache(_basis)
+
+
+def _propagator(motion: _Motion, substeps: int = 1) -> Floats:
+    rows, size, _ = motion.drift.shape
+    half = motion.drift[:, None] @ (_small_basis if size <= 8 else _basis)(size, np.iscomplexobj(motion.drift))
+    change = half + half.mT.conj()
+    generator = (change.real + change.imag).reshape(rows, size**2, size**2)
+    generator[:, :: size + 1, :: size + 1] += motion.gain
+    return exponential(generator, substeps)
 
 
 def propagator(clips: Clips) -> Floats:
     """(rows, N^2, N^2): row i is what basis state i becomes over `time`. Populations are at every (N + 1)-th place."""
-    rows, size = clips.energy.shape
-    basis = np.eye(size**2).reshape(size**2, 1, size, size)
-    return exponential(_generator(clips)(basis).reshape(size**2, rows, size**2).swapaxes(0, 1))
+    return _propagator(_Motion.of(clips))
 
 
-def _by_matrix(clips: Clips) -> Floats:
-    rows, size = clips.energy.shape
-    return propagator(clips)[np.arange(rows), clips.start * (size + 1), :: size + 1]
+def _by_matrix(motion: _Motion, substeps: int) -> Floats:
+    rows, size, _ = motion.drift.shape
+    return _propagator(motion, substeps)[np.arange(rows), motion.start * (size + 1), :: size + 1]
 
 
-def _substeps(clips: Clips) -> Floats:
-    """Into how many pieces the time must be cut for a short series, from a bound on the generator's norm."""
-    coherent = np.abs(clips.couplings).sum(axis=2) + np.abs(clips.energy)
-    norm = 2 * coherent.max(axis=1) + (clips.decay + 2 * clips.hops.sum(axis=2)).max(axis=1)
-    pieces: Floats = np.ceil(norm * clips.time / _REACH)
-    return pieces
-
-
-def _by_series(clips: Clips) -> Floats:
-    """Apply the exponential's series to the state, since the N^2 x N^2 generator would not fit."""
-    rows, size = clips.energy.shape
-    substeps = _substeps(clips)
-    if substeps.max() * size**3 > MAX_SERIES_WORK:
-        raise InputError(f"An open walk on {size} clips takes too long at this time and these rates. Shorten the time.")
-    clips = clips._replace(time=clips.time / np.maximum(substeps, 1))
-    state = np.zeros((rows, size, size))
-    state[np.arange(rows), clips.start, clips.start] = 1
-    for substep in range(int(substeps.max())):
-        running = substeps > substep
-        change, term = _generator(clips.take(running)), state[running]
-        total = term.copy()
-        for power in range(1, _TERMS):
-            term = change(term) / power
-            total += term
-        state[running] = total
-    return state.diagonal(axis1=1, axis2=2)
-
-
-_Number = TypeVar("_Number", np.float64, np.complex128)
 _NORM = 0.7  # 0.7^16 / 16! < 2e-16
 _COEFFICIENTS = np.array([1 / math.factorial(power) for power in range(16)]).reshape(4, 4)
 
 
-def exponential(matrices: NDArray[_Number]) -> NDArray[_Number]:
-    """exp of each of (rows, n, n): halve it until 16 terms of the series suffice, then square back."""
+def exponential(matrices: NDArray[Any], substeps: int = 1) -> NDArray[Any]:
+    """exp of each of (rows, n, n): halve it until 16 terms of the series suffice, then square back.
+
+    SciPy takes a batch one by one, which for small matrices is ten times slower.
+    """
     norms = np.abs(matrices).sum(axis=1).max(axis=1)
-    halvings = np.maximum(np.frexp(norms / _NORM)[1], 0)
-    powers = np.empty((4, *matrices.shape), matrices.dtype)
-    powers[0], powers[1] = np.eye(matrices.shape[1]), matrices * (0.5**halvings)[:, None, None]
-    powers[2] = powers[1] @ powers[1]
-    powers[3] = powers[2] @ powers[1]
-    fourth = powers[2] @ powers[2]
+    halvings = np.maximum(np.frexp(norms / _NORM)[1], (substeps - 1).bit_length())
+    powers = np.zeros((4, *matrices.shape), matrices.dtype)
+    _diagonal(powers[0])[...] = 1
+    first = np.multiply(matrices, (0.5**halvings)[:, None, None], out=powers[1])
+    second = np.matmul(first, first, out=powers[2])
+    np.matmul(second, first, out=powers[3])
+    fourth = second @ second
     *blocks, result = (_COEFFICIENTS @ powers.reshape(4, -1)).reshape(powers.shape)
     for block in reversed(blocks):
         result = result @ fourth + block
-    for done in range(halvings.max(initial=0)):
+    counts = halvings.tolist()
+    for _ in range(min(counts)):
+        result = result @ result
+    for done in range(min(counts), max(counts)):
         rows = halvings > done
         result[rows] = (part := result[rows]) @ part
     return np.asarray(result)

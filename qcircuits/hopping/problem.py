@@ -1,32 +1,102 @@
-"""The hopping walk between percepts and actions."""
+"""The hopping walk, between percepts and actions or on any graph of clips."""
 
-from collections.abc import Sequence
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.polynomial import Chebyshev, Polynomial
+from numpy.typing import ArrayLike, NDArray
 
 from amplearn.core.checks import Floats, Integers, indices
 from amplearn.core.errors import InputError
-from amplearn.qcircuits.hopping.clips import Clips, Features, features_of
-from amplearn.qcircuits.hopping.exact import populations_of
-from amplearn.qcircuits.synthesis import Trotter
+from amplearn.qcircuits.hopping.circuit import GraphTemplate, LineTemplate
+from amplearn.qcircuits.hopping.clips import STRONG_DECAY, Clips, Features, present, relative, uneven
+from amplearn.qcircuits.hopping.exact import reaching, surviving
+from amplearn.qcircuits.problem import FAINT, filled, nonzero
+from amplearn.qcircuits.synthesis import MAX_STEPS, Trotter
 from amplearn.qcircuits.template import Template
-from amplearn.qcircuits.walk import Walk, checked_energy, checked_rate, checked_weights
+from amplearn.qcircuits.walk import Walk, checked_term, checked_weights
 
+_MATRICES = 4_000_000  # numbers in the couplings of the rows at hand
 _SHORT = 30  # up to this sigma_max x time, squaring the weights costs under 1e-12
+_QUARTER = np.pi / 2 + 1e-9
+_STEPS_UNIT = 2 * max(Features)  # a variant is its features, and above them the steps that its decay calls for
 
 
-class HoppingWalk(Walk):
-    """A qubit for each clip, percepts and then actions. The shown `percept` starts excited.
+def _sine_series() -> Floats:
+    """sin(x) / x up to a quarter period, to rounding, as a polynomial of degree 7 in x^2."""
+    taylor = Polynomial([(-1) ** power / math.factorial(2 * power + 1) for power in range(12)])
+    return np.asarray(taylor.convert(kind=Chebyshev, domain=[0, _QUARTER**2]).cutdeg(7).convert(kind=Polynomial).coef)
+
+
+_SINE = _sine_series()
+
+
+class _OneExcitation(Walk):
+    """What the two hopping walks share."""
+
+    @abstractmethod
+    def clips(self) -> Clips:
+        """The flat rows as plain arrays over all clips."""
+
+    @abstractmethod
+    def _edge_features(self) -> dict[Features, NDArray[np.bool_] | bool]:
+        """Which rows have the features that belong to edges."""
+
+    def _variants(self) -> Integers:
+        features = self._edge_features()
+        features[Features.ENERGY], features[Features.DEPHASING] = uneven(self.energy), present(self.dephasing, 1)
+        variants = np.zeros(self.shape, dtype=np.int64)
+        if nonzero(self.decay):
+            # A strong decay is spread over several steps, so that no jump's angle comes too close to pi.
+            more = np.minimum(self.decay.min(axis=-1) * self.time // STRONG_DECAY, MAX_STEPS - 1).astype(np.int64)
+            stepwise = uneven(self.decay) | (more > 0)
+            features[Features.UNEVEN_DECAY], features[Features.EVEN_DECAY] = (
+                stepwise,
+                ~stepwise & (self.decay[..., 0] > 0),
+            )
+            variants += more * _STEPS_UNIT
+        for feature, rows in features.items():
+            if rows is not False:
+                variants += feature.value * rows
+        return variants
+
+    def _reaching(self, rows: Integers | None, targets: Sequence[int], percepts: int = 0) -> Floats:
+        """The general solution for some flat rows, or all, so few at a time that their matrices fit."""
+        flat = self.rows() if rows is None else self.rows().take(rows)
+        chunk = max(_MATRICES // self.energy.shape[-1] ** 2, 1)
+        if 0 < flat.shape[0] <= chunk:
+            return reaching(flat.clips(), targets, percepts)
+        parts = (flat.take(slice(first, first + chunk)).clips() for first in range(0, flat.shape[0], chunk))
+        return np.concatenate([np.empty((0, len(targets))), *(reaching(part, targets, percepts) for part in parts)])
+
+
+class HoppingWalk(_OneExcitation):
+    """One excitation that hops between percepts and actions, with a qubit for each clip.
 
         H = sum_sa W_sa (c_a^+ c_s + c_s^+ c_a) + sum_j energy_j c_j^+ c_j
 
-    The jumps are sqrt(forward_sa) c_a^+ c_s, sqrt(backward_sa) c_s^+ c_a and sqrt(decay_j) c_j. An outcome is valid
-    if one clip is excited and it is an action. `weights` is (..., P, A), and the hop rates broadcast to that;
-    `energy` and `decay` broadcast to (..., P + A). The default time is pi / (2 sigma_max(W)).
+    The jumps are sqrt(forward_sa) c_a^+ c_s, sqrt(backward_sa) c_s^+ c_a, sqrt(decay_j) c_j and
+    sqrt(dephasing_j) c_j^+ c_j. An outcome is valid if one clip is excited and it is an action.
 
+    Parameters
+    ----------
+    weights
+        The h-values W, (..., P, A).
+    percept
+        The shown percept, which starts excited, (...).
+    time
+        When the walk is measured, (...). The default is pi / (2 sigma_max(W)).
+    energy, decay, dephasing
+        One number, or one for each clip, percepts and then actions, (..., P + A).
+    forward, backward
+        The rates of incoherent hops to and from the actions: one number, or one for each edge, (..., P, A).
+
+    Examples
+    --------
     >>> HoppingWalk([[3, 1], [1, 1.5]], 0).exact().round(6)
     array([0.786373, 0.051278])
     """
@@ -35,6 +105,7 @@ class HoppingWalk(Walk):
     percept: Integers
     forward: Floats
     backward: Floats
+    _each: ClassVar[Mapping[str, str]] = {**Walk._each, "forward": "edge", "backward": "edge"}
 
     def __init__(
         self,
@@ -44,105 +115,159 @@ class HoppingWalk(Walk):
         time: ArrayLike | None = None,
         energy: ArrayLike = 0,
         decay: ArrayLike = 0,
+        dephasing: ArrayLike = 0,
         forward: ArrayLike = 0,
         backward: ArrayLike = 0,
     ) -> None:
         matrix = checked_weights("weights", weights)
         edges = matrix.shape[-2:]
-        terms = {
-            "energy": (checked_energy(energy), (sum(edges),)),
-            "decay": (checked_rate("decay", decay), (sum(edges),)),
-            "forward": (checked_rate("forward", forward), edges),
-            "backward": (checked_rate("backward", backward), edges),
-        }
-        shown = indices("percept", percept, edges[0])
-        self._store_with_time(time, weights=(matrix, edges), percept=(shown, ()), **terms)
-        if time is None:
-            vars(self)["_bare"] = all(array.ndim == 0 and not array for array, _ in terms.values())
-
-    _bare = False  # known at once to be closed, with no energies, at the default time
+        self._store_walk(
+            sum(edges),
+            time,
+            energy,
+            decay,
+            dephasing,
+            weights=(matrix, edges),
+            percept=(indices("percept", percept, edges[0]), ()),
+            forward=(checked_term("forward", forward), edges),
+            backward=(checked_term("backward", backward), edges),
+        )
 
     @property
     def actions(self) -> int:
         return int(self.weights.shape[-1])
 
     @cached_property
-    def _modes(self) -> tuple[Floats, Floats]:
-        """W's singular values, rising, and its singular vectors on the smaller side."""
-        weights = self.weights if self.weights.shape[-2] <= self.actions else self.weights.mT
-        squares, vectors = np.linalg.eigh(weights @ weights.mT)
-        return np.sqrt(np.maximum(squares, 1e-300)), vectors
+    def _gram(self) -> Floats:
+        """W W^T or W^T W, whichever is smaller."""
+        weights = self.weights if self.weights.shape[-2] < self.actions else self.weights.mT
+        return np.asarray(weights @ weights.mT)
 
+    @cached_property
     def _frequency(self) -> Floats:
-        return self._modes[0][..., -1]
-
-    def _closed(self) -> Floats:
-        """With equal energies the actions' amplitudes are a row of U sin(S t) V^T."""
-        singular, vectors = self._modes
-        gain = np.sin(singular * self.time[..., None]) / singular
-        shown = (np.arange(self.weights.shape[-2]) == self.percept[..., None]).astype(np.float64)
-        if self.weights.shape[-2] <= self.actions:
-            amplitudes = np.vecmat(np.matvec(vectors, gain * np.vecmat(shown, vectors)), self.weights)
+        gram = self._gram
+        if gram.shape[-1] > 2:
+            largest = np.linalg.eigvalsh(gram)[..., -1]
+        elif gram.shape[-1] == 2:
+            first, second = gram[..., 0, 0] / 2, gram[..., 1, 1] / 2
+            largest = first + second + np.hypot(first - second, gram[..., 0, 1])
         else:
-            amplitudes = np.matvec(vectors, gain * np.vecmat(np.vecmat(shown, self.weights), vectors))
-        chances: Floats = amplitudes**2
-        return chances
+            largest = gram[..., 0, 0]
+        return np.asarray(np.sqrt(largest))
+
+    def _closed(self, *, within_a_quarter: bool) -> Floats:
+        """With equal energies the amplitudes of the actions are a row of U sin(S t) V^T = W sin(S t) / S."""
+        percepts, time = self.weights.shape[-2], self.time[..., None]
+        shown = np.eye(percepts)[self.percept]
+        vector = (shown if percepts < self.actions else np.vecmat(shown, self.weights)) * time
+        if within_a_quarter:
+            powers, step = np.empty((len(_SINE), *vector.shape)), self._gram * (time * time)[..., None]
+            powers[0] = vector
+            for power in powers[1:]:
+                vector = np.matvec(step, vector, out=power)
+            vector = (_SINE @ powers.reshape(len(_SINE), -1)).reshape(vector.shape)
+        else:
+            squares, modes = np.linalg.eigh(self._gram)
+            gain = np.sinc(np.sqrt(np.maximum(squares, 0)) * time / np.pi)
+            vector = np.matvec(modes, gain * np.vecmat(vector, modes))
+        amplitudes: Floats = np.vecmat(vector, self.weights) if percepts < self.actions else vector
+        return amplitudes * amplitudes
 
     def clips(self) -> Clips:
-        """The flat rows as a graph of P + A clips. A common energy is only a phase, and would cost digits."""
         flat = self.rows()
         couplings, hops = _bipartite(flat.weights, flat.weights), _bipartite(flat.forward, flat.backward)
-        return Clips(couplings, flat.energy - flat.energy[:, :1], flat.decay, hops, flat.percept, flat.time)
+        return Clips(couplings, relative(flat.energy), flat.decay, flat.dephasing, hops, flat.percept, flat.time)
 
     def outcomes(self) -> Floats:
-        if self._bare:
-            return self._closed()
-        general = self._variants() & ~Features.EVEN_DECAY != 0
-        if general.all():
-            chances = np.empty((*self.shape, self.actions))
-        else:
-            general = general | (self._frequency() * self.time > _SHORT)
-            chances = self._closed() * np.exp(-self.decay[..., :1] * self.time[..., None])
-        if general.any():
-            chances[general] = populations_of(self.rows(), np.flatnonzero(general))[:, -self.actions :]
-        return chances
+        percepts = self.weights.shape[-2]
+        actions = range(percepts, percepts + self.actions)
+        general = uneven(self.energy) | uneven(self.decay) | present(self.dephasing, 1)
+        general = general | present(self.forward, 2) | present(self.backward, 2)
+        if general is not False and np.all(general):
+            return self._reaching(None, actions, percepts).reshape(*self.shape, self.actions)
+        phase = self._frequency * self.time
+        within_a_quarter = bool((phase <= _QUARTER).all())
+        outcomes = self._closed(within_a_quarter=within_a_quarter)
+        if not within_a_quarter:
+            general = general | (phase > _SHORT) | (outcomes.sum(axis=-1) < FAINT)
+        if nonzero(self.decay):
+            outcomes = surviving(outcomes, np.where(general, 0, self.decay[..., 0] * self.time))
+        if general is not False and np.any(general):
+            outcomes[general] = self._reaching(np.flatnonzero(general), actions, percepts)
+        return outcomes
 
-    def _variants(self) -> Integers:
-        return features_of(self.energy, self.decay, self.forward, self.backward)
+    def _edge_features(self) -> dict[Features, NDArray[np.bool_] | bool]:
+        return {Features.FORWARD: present(self.forward, 2), Features.BACKWARD: present(self.backward, 2)}
 
     def _trotter_templates(self, variant: int, trotter: Trotter) -> Sequence[Template[Any]]:
-        from amplearn.qcircuits.hopping.circuit import LineTemplate
-
-        features, percepts = Features(variant), self.weights.shape[-2]
-        actions = tuple(range(percepts, percepts + self.actions))
-        edges = tuple((percept, action) for percept in reversed(range(percepts)) for action in actions)
-        ways = Features.FORWARD, Features.BACKWARD
-        hops = tuple(hop for i, j in edges for hop, way in zip([(i, j), (j, i)], ways, strict=True) if way in features)
-        return LineTemplate.ladder(trotter, percepts + self.actions, actions, edges, hops, features)
+        more, features = divmod(variant, _STEPS_UNIT)
+        return LineTemplate.ladder(trotter, *self.weights.shape[-2:], Features(features), 1 + more)
 
 
 def _bipartite(forward: Floats, backward: Floats) -> Floats:
     rows, percepts, actions = forward.shape
-    matrix = np.zeros((rows, percepts + actions, percepts + actions))
+    shape = rows, percepts + actions, percepts + actions
+    if not (nonzero(forward) or nonzero(backward)):
+        return filled(np.float64(0), shape)
+    matrix = np.zeros(shape)
     matrix[:, :percepts, percepts:], matrix[:, percepts:, :percepts] = forward, backward.mT
     return matrix
 
 
-class GraphWalk(Walk):
-    """One excitation starts on clip `start`. It is a valid outcome if it ends on one of the `targets`, the actions.
+def _checked_couplings(couplings: Any) -> NDArray[Any]:
+    """Hermitian matrices, real unless they were given as complex."""
+    try:
+        given = np.asarray(couplings)
+    except ValueError:
+        given = couplings  # the check below names the cause
+    matrix: NDArray[Any]
+    if isinstance(given, np.ndarray) and given.dtype.kind == "c":
+        real, imaginary = (checked_weights("couplings", part, "clips, clips") for part in (given.real, given.imag))
+        matrix = real + 1j * imaginary
+    else:
+        matrix = checked_weights("couplings", given, "clips, clips")
+    mirrored = matrix.mT.conj()
+    if np.array_equal(matrix, mirrored):
+        return matrix
+    if matrix.shape != mirrored.shape or not np.allclose(matrix, mirrored, rtol=1e-12, atol=0):
+        raise InputError(
+            "couplings must be square and symmetric, or Hermitian if complex. "
+            "For one-way edges, add the conjugate transpose."
+        )
+    return np.asarray((matrix + mirrored) / 2)
 
-        H = sum_{i<j} couplings_ij (c_i^+ c_j + c_j^+ c_i) + sum_j energy_j c_j^+ c_j
 
-    The jumps are sqrt(decay_j) c_j and sqrt(hops_ij) c_j^+ c_i. `couplings` (symmetric) and `hops` are (..., N, N),
-    with zero diagonals; `energy` and `decay` broadcast to (..., N). The default time is pi / (2 |couplings|), with
-    the spectral norm.
+class GraphWalk(_OneExcitation):
+    """One excitation that hops on any graph of N clips, with a qubit for each.
 
+        H = sum_ij couplings_ij c_i^+ c_j + sum_j energy_j c_j^+ c_j
+
+    The jumps are sqrt(hops_ij) c_j^+ c_i, sqrt(decay_j) c_j and sqrt(dephasing_j) c_j^+ c_j. An outcome is valid if
+    the excitation ends on one of the `targets`.
+
+    Parameters
+    ----------
+    couplings
+        (..., N, N), real and symmetric or complex and Hermitian, with a zero diagonal.
+    start
+        The clip that starts excited, (...).
+    targets
+        The clips that stand for the actions, (A,), the same for the whole batch.
+    time
+        When the walk is measured, (...). The default is pi / (2 |couplings|), with the spectral norm.
+    energy, decay, dephasing
+        One number, or one for each clip, (..., N).
+    hops
+        The rates of incoherent hops, (..., from clip, to clip), with a zero diagonal.
+
+    Examples
+    --------
     >>> path = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
     >>> GraphWalk(path, 0, [2], time=np.pi / np.sqrt(2)).exact().round(12)
     array([1.])
     """
 
-    couplings: Floats
+    couplings: NDArray[Any]
     start: Integers
     targets: tuple[int, ...]
     hops: Floats
@@ -157,23 +282,24 @@ class GraphWalk(Walk):
         time: ArrayLike | None = None,
         energy: ArrayLike = 0,
         decay: ArrayLike = 0,
+        dephasing: ArrayLike = 0,
         hops: ArrayLike = 0,
     ) -> None:
-        matrix = checked_weights("couplings", couplings, "clips, clips")
+        matrix = _checked_couplings(couplings)
         size = matrix.shape[-1]
-        if not np.array_equal(matrix, matrix.mT):
-            raise InputError("couplings must be square and symmetric. For one-way edges, add the transpose.")
         ends = indices("targets", targets, size)
-        if ends.ndim != 1 or len(np.unique(ends)) != len(ends):
+        if ends.ndim != 1 or len(set(ends.tolist())) != len(ends):
             raise InputError("targets must be one list of different clips, the same for the whole batch.")
         vars(self)["targets"] = tuple(ends.tolist())
-        self._store_with_time(
+        self._store_walk(
+            size,
             time,
+            energy,
+            decay,
+            dephasing,
             couplings=(matrix, (size, size)),
             start=(indices("start", start, size), ()),
-            energy=(checked_energy(energy), (size,)),
-            decay=(checked_rate("decay", decay), (size,)),
-            hops=(checked_rate("hops", hops), (size, size)),
+            hops=(checked_term("hops", hops), (size, size)),
         )
         if any(np.einsum("...ii->...i", field).any() for field in (self.couplings, self.hops)):
             raise InputError(
@@ -181,6 +307,7 @@ class GraphWalk(Walk):
                 "and one rate for every edge as hops=rate * (couplings != 0)."
             )
 
+    @property
     def _frequency(self) -> Floats:
         return np.asarray(np.abs(np.linalg.eigvalsh(self.couplings)).max(axis=-1))
 
@@ -189,21 +316,20 @@ class GraphWalk(Walk):
         return len(self.targets)
 
     def clips(self) -> Clips:
-        """The flat rows as plain arrays. A common energy is only a phase, and would cost digits."""
         flat = self.rows()
-        return Clips(flat.couplings, flat.energy - flat.energy[:, :1], flat.decay, flat.hops, flat.start, flat.time)
+        return Clips(
+            flat.couplings, relative(flat.energy), flat.decay, flat.dephasing, flat.hops, flat.start, flat.time
+        )
 
     def outcomes(self) -> Floats:
-        flat = self.rows()
-        return populations_of(flat, np.arange(len(flat.time)))[:, self.targets].reshape(*self.shape, self.actions)
+        return self._reaching(None, self.targets).reshape(*self.shape, self.actions)
 
-    def _variants(self) -> Integers:
-        return features_of(self.energy, self.decay, self.hops)
+    def _edge_features(self) -> dict[Features, NDArray[np.bool_] | bool]:
+        directed = np.iscomplexobj(self.couplings) and present(self.couplings.imag, 2)
+        return {Features.FORWARD: present(self.hops, 2), Features.COMPLEX: directed}
 
     def _trotter_templates(self, variant: int, trotter: Trotter) -> Sequence[Template[Any]]:
-        from amplearn.qcircuits.hopping.circuit import GraphTemplate
-
-        features = Features(variant)
-        edges = tuple((i, j) for i, j in np.argwhere(np.triu(self.couplings.any(axis=0))).tolist())
-        hops = tuple((i, j) for i, j in np.argwhere(self.hops.any(axis=0) & (Features.FORWARD in features)).tolist())
-        return GraphTemplate.ladder(trotter, self.energy.shape[-1], self.targets, edges, hops, features)
+        more, features = divmod(variant, _STEPS_UNIT)
+        edges = np.triu(self.couplings.any(axis=0))
+        hops = np.asarray(self.hops.any(axis=0)) & bool(features & Features.FORWARD)
+        return GraphTemplate.candidates(trotter, edges, hops, self.targets, Features(features), 1 + more)

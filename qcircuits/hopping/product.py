@@ -1,96 +1,294 @@
 """A product formula evaluated in NumPy, on clips instead of qubits.
 
-This is how the cross-check tells Trotter error from a fault, so it must share no code with the circuits.
+This is how the cross-check tells Trotter error from a fault, so it must share no code with the circuits. It applies
+every gate of the formula, those that a circuit prunes too. Arrays have the rows last, and gates on different clips
+are applied together.
 """
 
-from collections.abc import Sequence
-from typing import TypeAlias
+import functools
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from amplearn.core.checks import Complexes, Floats
+from amplearn.core.checks import Floats, Integers
 from amplearn.qcircuits.hopping.clips import Clips
+from amplearn.qcircuits.problem import constant, nonzero
 from amplearn.qcircuits.synthesis import Formula
 
-Pairs: TypeAlias = Sequence[tuple[int, int]]
-_CHUNK = 2_000_000
+_Pairs: TypeAlias = tuple[tuple[int, int], ...]
+_CHUNK = 500_000  # numbers in one temporary array
 
 
-def product_populations(formula: Formula, clips: Clips, edges: Pairs, hops: Pairs) -> Floats:
-    """The chance of each clip, (rows, N). A sweep takes the energies, then `edges`; jumps take decay, then `hops`.
+class _Rounds(NamedTuple):
+    """Pairs of clips, regrouped without changing their product: `order` sorts them, and each round shares no clip."""
 
-    `edges` and `hops` only give an order, and should list every pair. Which of them act is read from the problem.
+    order: Integers
+    rounds: list[tuple[slice, Integers]]
+
+    @classmethod
+    def of(cls, pairs: _Pairs) -> "_Rounds":
+        free: dict[int, int] = {}
+        turns = []
+        for i, j in pairs:
+            turns.append(max(free.get(i, 0), free.get(j, 0)))
+            free[i] = free[j] = turns[-1] + 1
+        order = np.argsort(turns, kind="stable")
+        ends = np.array(pairs, dtype=np.int64).reshape(-1, 2)[order].T
+        cuts = np.searchsorted(np.sort(turns), range(max(turns, default=-1) + 2)).tolist()
+        return cls(order, [(slice(a, b), ends[:, a:b].copy()) for a, b in pairwise(cuts)])
+
+
+_rounds = functools.lru_cache(maxsize=64)(_Rounds.of)
+
+
+class _Walk(NamedTuple):
+    """Each term times the whole time: (edges, rows), (hops, rows) or (N, rows), and None if it is absent.
+
+    `real` says that each edge's second clip is on the other side of a bipartite graph from its first, and rephased by
+    i. `shown` is how many of the last edges belong to the shown percept.
     """
-    rows, size = clips.energy.shape
-    coupled, hopping = (np.asarray(terms.any(axis=0)) for terms in (clips.couplings, clips.hops))
-    edges, hops = [pair for pair in edges if coupled[pair]], [pair for pair in hops if hopping[pair]]
-    levels = size**2 if hops else size
-    chunk = max(_CHUNK // (levels**2 if formula.steps > levels else size**2), 1)
-    parts = (clips.take(slice(first, first + chunk)) for first in range(0, rows, chunk))
-    return np.concatenate([_evolve(formula, part, edges, hops) for part in parts])
+
+    size: int
+    edges: _Rounds
+    hops: _Rounds
+    real: bool
+    shown: int
+    start: Integers
+    couplings: NDArray[Any]
+    rates: Floats | None
+    energy: Floats | None
+    decay: Floats | None
+    dephasing: Floats | None
+
+    def take(self, rows: slice) -> "_Walk":
+        return _Walk._make(field[..., rows] if isinstance(field, np.ndarray) else field for field in self)
 
 
-def _evolve(formula: Formula, clips: Clips, edges: Pairs, hops: Pairs) -> Floats:
-    """States are (N, columns, rows) amplitudes, or (N, N, columns, rows) density matrices where there are hops."""
-    rows, size = clips.energy.shape
-    axes, stride = ((size, size), size + 1) if hops else ((size,), 1)
-    levels = int(np.prod(axes))
-    clips = clips._replace(time=clips.time / formula.steps)
-    if formula.steps > levels:
-        matrix = np.repeat(np.eye(levels, dtype=complex)[..., None], rows, axis=2)
-        _step(formula, clips, edges, hops, matrix.reshape(*axes, levels, rows))
-        power = np.linalg.matrix_power(np.moveaxis(matrix, 2, 0), formula.steps)
-        final = power[np.arange(rows), :, clips.start * stride].T
+def graph_populations(formula: Formula, clips: Clips, *, bipartite: bool = False) -> Floats:
+    """The probability of each clip, (rows, N), with edges and hops in lexical order.
+
+    In a `bipartite` graph no clip is both the lower end of an edge and the higher end of another.
+    """
+    edges, hops = np.nonzero(np.triu(clips.couplings.any(axis=0))), np.nonzero(clips.hops.any(axis=0))
+    rounds = [_rounds(tuple(zip(i.tolist(), j.tolist(), strict=True))) for i, j in (edges, hops)]
+    couplings, rates = clips.couplings[:, *edges].T * clips.time, clips.hops[:, *hops].T * clips.time
+    each = [term.T * clips.time if nonzero(term) else None for term in (clips.energy, clips.decay, clips.dephasing)]
+    size = clips.energy.shape[1]
+    walk = _Walk(size, *rounds, bipartite, 0, clips.start, couplings, rates if rates.size else None, *each)
+    return _populations(formula, walk).T
+
+
+class Bipartite(Protocol):
+    """A flat hopping walk between percepts and actions."""
+
+    weights: Floats
+    percept: Integers
+    energy: Floats
+    decay: Floats
+    forward: Floats
+    backward: Floats
+
+    @property
+    def dephasing(self) -> Floats: ...
+
+    @property
+    def time(self) -> Floats: ...
+
+
+@functools.lru_cache(maxsize=64)
+def _bipartite_rounds(percepts: int, actions: int, hopping: bool) -> tuple[_Rounds, _Rounds]:
+    edges = tuple((percept, percepts + action) for percept in range(percepts) for action in range(actions))
+    hops = tuple(hop for i, j in edges for hop in ((i, j), (j, i))) if hopping else ()
+    return _Rounds.of(edges), _Rounds.of(hops)
+
+
+def action_populations(formula: Formula, problem: Bipartite) -> Floats:
+    """The probability of each action, (rows, A).
+
+    A layer takes the percepts from the last to the first, each with all its edges. The shown percept trades its turn
+    with the last percept, or in a pruned formula with the first.
+    """
+    rows, percepts, actions = problem.weights.shape
+    turn, time, row = percepts - 1 if formula.others else 0, problem.time, np.arange(rows)
+    queue = np.arange(percepts - 1, -1, -1)[:, None]
+    queue = np.where(queue == problem.percept, queue[turn], queue)
+    queue[turn] = problem.percept
+
+    def on_edges(table: Floats) -> Floats:
+        return np.multiply(table[row, queue].swapaxes(1, 2), time, order="C").reshape(-1, rows)
+
+    def on_clips(table: Floats) -> Floats:
+        return np.concatenate([table[row, queue], table[:, percepts:].T]) * time
+
+    hopping = nonzero(problem.forward) or nonzero(problem.backward)
+    walk = _Walk(
+        percepts + actions,
+        *_bipartite_rounds(percepts, actions, hopping),
+        real=True,
+        shown=actions,
+        start=np.full(rows, turn),
+        couplings=on_edges(problem.weights),
+        rates=np.stack([on_edges(problem.forward), on_edges(problem.backward)], 1).reshape(-1, rows)
+        if hopping
+        else None,
+        energy=None if constant(problem.energy) else on_clips(problem.energy - problem.energy[:, :1]),
+        decay=on_clips(problem.decay) if nonzero(problem.decay) else None,
+        dephasing=on_clips(problem.dephasing) if nonzero(problem.dephasing) else None,
+    )
+    return _populations(formula, walk)[percepts:].T
+
+
+def _populations(formula: Formula, walk: _Walk) -> Floats:
+    """(N, rows)."""
+    pure = walk.rates is None and walk.dephasing is None
+    if pure:
+        numbers = walk.size**2 if formula.steps > walk.size else walk.size
     else:
-        final = np.zeros((levels, rows), dtype=complex)
-        final[clips.start * stride, np.arange(rows)] = 1
+        numbers = walk.size**4 if _by_powers(formula, walk) else walk.size**2
+    evolve, rows = _amplitudes if pure else _densities, len(walk.start)
+    chunk = max(_CHUNK // max(numbers, 2 * len(formula.shares) * len(walk.couplings)), 1)
+    if rows <= chunk:
+        return evolve(formula, walk)
+    return np.hstack([evolve(formula, walk.take(slice(first, first + chunk))) for first in range(0, rows, chunk)])
+
+
+class _Step:
+    """The coherent part of a step. A forward layer takes the energies and then the edges."""
+
+    def __init__(self, formula: Formula, walk: _Walk) -> None:
+        shares = np.array(formula.shares)[:, None, None] / formula.steps
+        self._rounds, order = walk.edges.rounds, walk.edges.order
+        self._phases = None if walk.energy is None else np.exp(-1j * shares * walk.energy)[:, :, None]
+        if formula.others:
+            shown = (order >= len(order) - walk.shown)[:, None]
+            shares = np.where(shown, shares, np.array(formula.others)[:, None, None])
+        couplings = walk.couplings[order]
+        directed = np.iscomplexobj(couplings)
+        tangent = np.tan(shares / 2 * (np.abs(couplings) if directed else couplings))  # quicker than sine and cosine
+        twice = 2 / (1 + tangent * tangent)
+        self._stay = (twice - 1)[:, :, None]
+        if directed:
+            phase = np.exp(1j * np.angle(couplings))
+            ways = -1j * np.array([phase, phase.conj()])
+        else:
+            ways = _REAL_WAYS if walk.real else _WAYS
+        self._move = ((tangent * twice)[:, None] * ways)[:, :, :, None]
+        self.dtype = self._move.dtype if self._phases is None else self._phases.dtype
+
+    def apply(self, state: NDArray[Any]) -> NDArray[Any]:
+        """Advance amplitudes (N, columns, rows) in place."""
+        for layer, (stay, move) in enumerate(zip(self._stay, self._move, strict=True)):
+            backward = layer % 2
+            if self._phases is not None and not backward:
+                state *= self._phases[layer]
+            for edges, ends in reversed(self._rounds) if backward else self._rounds:
+                pair = state.take(ends, axis=0)
+                moved = move[:, edges] * pair[::-1]
+                pair *= stay[edges]
+                pair += moved
+                state[ends] = pair
+            if self._phases is not None and backward:
+                state *= self._phases[layer]
+        return state
+
+
+_WAYS, _REAL_WAYS = np.array([-1j, -1j])[:, None, None], np.array([-1.0, 1.0])[:, None, None]
+
+
+def _identity(walk: _Walk, dtype: Any) -> NDArray[Any]:
+    return np.repeat(np.eye(walk.size, dtype=dtype)[..., None], len(walk.start), axis=2)
+
+
+def _amplitudes(formula: Formula, walk: _Walk) -> Floats:
+    step, rows = _Step(formula, walk), np.arange(len(walk.start))
+    halves = min(formula.order, 2)
+    kept = None if walk.decay is None else np.exp(-walk.decay / (2 * halves * formula.steps))[:, None]
+
+    def advance(state: NDArray[Any]) -> NDArray[Any]:
+        if kept is None:
+            return step.apply(state)
+        state = step.apply(state * kept)
+        return state * kept if halves == 2 else state
+
+    if formula.steps > walk.size:
+        matrix = advance(_identity(walk, step.dtype)).transpose(2, 0, 1).copy()
+        final = np.linalg.matrix_power(matrix, formula.steps)[rows, :, walk.start].T
+    else:
+        state = np.zeros((walk.size, 1, len(rows)), step.dtype)
+        state[walk.start, 0, rows] = 1
         for _ in range(formula.steps):
-            _step(formula, clips, edges, hops, final.reshape(*axes, 1, rows))
-    chances: Floats = np.maximum(final[::stride].real, 0) if hops else np.abs(final) ** 2
-    return chances.T
+            state = advance(state)
+        final = state[:, 0]
+    probabilities: Floats = (final * final.conj()).real
+    return probabilities
 
 
-def _step(formula: Formula, clips: Clips, edges: Pairs, hops: Pairs, state: Complexes) -> None:
-    exposure = clips.time if formula.order == 1 else clips.time / 2
-    _decay(clips, exposure, state)
-    _hop(clips, exposure, hops, state)
-    for sweep, share in enumerate(formula.shares):
-        for side, sign in _sides(state):
-            _sweep(clips, sign * share * clips.time, edges, side, backward=sweep % 2 == 1)
-    if formula.order > 1:
-        _hop(clips, exposure, hops[::-1], state)
-        _decay(clips, exposure, state)
+def _by_powers(formula: Formula, walk: _Walk) -> bool:
+    """Whether squaring a step's N^2 x N^2 matrix costs less than taking each step."""
+    return walk.size <= 16 and formula.steps > 2 * walk.size**2
 
 
-def _sides(state: Complexes) -> list[tuple[Complexes, int]]:
-    """The ket, and for a density matrix also the bra, on which time runs the other way."""
-    return [(state, 1), (state.swapaxes(0, 1), -1)] if state.ndim == 4 else [(state, 1)]
+def _jumps(walk: _Walk, share: float) -> tuple[Floats, Floats, Floats]:
+    """What a pass of jumps leaves of each coherence, and its matrix on populations forward and in reverse.
+
+    Each is (rows, N, N). Forward, decay and dephasing come before the hops.
+    """
+    fading = np.zeros((walk.size, len(walk.start)))
+    forward, reverse = _identity(walk, np.float64), _identity(walk, np.float64)
+    if walk.rates is not None:
+        exposure = walk.rates[walk.hops.order] * share
+        kept, gone = np.exp(-exposure)[:, None], -np.expm1(-exposure)[:, None]
+        for matrix, rounds in (forward, walk.hops.rounds), (reverse, walk.hops.rounds[::-1]):
+            for hops, (sources, targets) in rounds:
+                leaving = matrix.take(sources, axis=0)
+                matrix[targets] += gone[hops] * leaving
+                matrix[sources] = kept[hops] * leaving
+        for hops, (sources, _) in walk.hops.rounds:
+            fading[sources] += exposure[hops]
+    if walk.decay is not None:
+        fading += walk.decay * share
+        survival = np.exp(-walk.decay * share)
+        forward, reverse = forward * survival, reverse * survival[:, None]
+    if walk.dephasing is not None:
+        fading += walk.dephasing * share
+    amplitude = np.exp(-fading / 2)
+    coherence, forward, reverse = (
+        a.transpose(2, 0, 1).copy() for a in (amplitude * amplitude[:, None], forward, reverse)
+    )
+    return coherence, forward, reverse
 
 
-def _scale(state: Complexes, factors: Complexes | Floats) -> None:
-    np.moveaxis(state, 0, -1)[...] *= factors
+def _densities(formula: Formula, walk: _Walk) -> Floats:
+    step, size, rows = _Step(formula, walk), walk.size, np.arange(len(walk.start))
+    unitary = step.apply(_identity(walk, step.dtype)).transpose(2, 0, 1).copy()
+    inverse = unitary.mT.conj().copy()
+    halves = min(formula.order, 2)
+    coherence, forward, reverse = _jumps(walk, 1 / (halves * formula.steps))
 
+    def jump(state: NDArray[Any], populations: Floats) -> None:
+        diagonal = state.reshape(*state.shape[:-2], -1)[..., :: size + 1]
+        after = np.matvec(populations, diagonal)
+        state *= coherence
+        diagonal[...] = after
 
-def _sweep(clips: Clips, time: Floats, edges: Pairs, state: Complexes, *, backward: bool) -> None:
-    phases = np.exp(-1j * clips.energy * time[:, None]) if clips.energy.any() else np.ones(1)
-    if not backward:
-        _scale(state, phases)
-    for i, j in edges[::-1] if backward else edges:
-        angle = clips.couplings[:, i, j] * time
-        stay, move = np.cos(angle), -1j * np.sin(angle)
-        state[i], state[j] = stay * state[i] + move * state[j], stay * state[j] + move * state[i]
-    if backward:
-        _scale(state, phases)
+    def advance(state: NDArray[Any]) -> NDArray[Any]:
+        jump(state, forward)
+        state = np.ascontiguousarray(unitary @ state @ inverse)
+        if halves == 2:
+            jump(state, reverse)
+        return state
 
-
-def _decay(clips: Clips, time: Floats, state: Complexes) -> None:
-    for side, _ in _sides(state):
-        _scale(side, np.exp(-clips.decay * time[:, None] / 2))
-
-
-def _hop(clips: Clips, time: Floats, hops: Pairs, state: Complexes) -> None:
-    for source, target in hops:
-        stay = np.exp(-clips.hops[:, source, target] * time / 2)
-        state[target, target] += (1 - stay**2) * state[source, source]
-        state[source] *= stay
-        state[:, source] *= stay
+    if _by_powers(formula, walk):
+        basis = np.repeat(np.eye(size**2, dtype=step.dtype).reshape(-1, 1, size, size), len(rows), axis=1)
+        matrix = advance(basis).reshape(size**2, len(rows), size**2).swapaxes(0, 1).copy()
+        final = np.linalg.matrix_power(matrix, formula.steps)[rows, walk.start * (size + 1), :: size + 1]
+    else:
+        state = np.zeros((len(rows), size, size), step.dtype)
+        state[rows, walk.start, walk.start] = 1
+        for _ in range(formula.steps):
+            state = advance(state)
+        final = state.diagonal(axis1=1, axis2=2)
+    probabilities: Floats = np.maximum(final.real.T, 0)
+    return probabilities

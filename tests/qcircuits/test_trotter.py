@@ -14,13 +14,13 @@ WEIGHTS = RNG.uniform(1, 4, (3, 2, 3))
 RING = np.roll(np.eye(4), 1, axis=1) * [1, 2, 3, 1.5]
 CLOSED = {
     "hopping": HoppingWalk(WEIGHTS, [0, 1, 1], energy=RNG.normal(size=5)),
-    "controlled": ControlledWalk(WEIGHTS, percept_amplitudes=[0.6, 0.8j], energy=[3, -1, 2]),
+    "controlled": ControlledWalk(WEIGHTS, percept_amplitudes=[0.6, 0.8j], energy=[[3, -1, 2]]),
     "graph": GraphWalk(RING + RING.T, [0, 1, 2], [3, 1], energy=[1, 0, 2, 0]),
 }
 OPEN = {
     "hopping": HoppingWalk(WEIGHTS[..., :2], [0, 1, 1], decay=[0.1, 1, 0.4, 2], forward=0.7, backward=[0.1, 0.9]),
     "leaking": HoppingWalk(WEIGHTS[..., :2], [0, 1, 1], decay=[0.1, 1, 0.4, 2]),
-    "controlled": ControlledWalk(WEIGHTS, [0, 1, 1], energy=1, decay=[0.5, 1, 2]),
+    "controlled": ControlledWalk(WEIGHTS, [0, 1, 1], energy=1, decay=[[0.5, 1, 2]]),
     "graph": GraphWalk(RING + RING.T, [0, 1, 2], [3, 1], decay=0.3, hops=RING / 2),
 }
 

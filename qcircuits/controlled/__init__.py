@@ -1,1 +1,0 @@
-"""A percept register that drives a qubit for each action."""
