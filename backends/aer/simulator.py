@@ -9,13 +9,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from qiskit import ClassicalRegister, QuantumCircuit
-from qiskit_aer import AerSimulator
 
 from amplearn.backends.aer.engine import Gate, MatrixProductState, evolve, evolve_chains
 from amplearn.backends.aer.operators import Matrix, Step
 from amplearn.core.checks import Booleans, Complexes, Floats, Integers
-from amplearn.core.errors import AmplearnError
 
 Blocks = Sequence[tuple[Sequence[Step], int]]
 """Steps in order, each group with the number of times that it runs."""
@@ -111,7 +108,8 @@ class Vectors:
     def _evolve(self, angles: Floats) -> Complexes:
         states = np.zeros((angles.shape[1], self._size), dtype=np.complex128)
         states[:, 0] = 1
-        return evolve(states, itertools.chain.from_iterable(self._passes(angles)))
+        passes = list(self._passes(angles))  # a squared block needs Aer first
+        return evolve(states, itertools.chain.from_iterable(passes))
 
     def _passes(self, angles: Floats) -> Iterator[list[Gate]]:
         for program, repeats in self._blocks:
@@ -216,58 +214,3 @@ class Chains:
             both = left @ tensor if self._mixed else tensor.conj().mT @ left @ tensor
             left = both[0] + both[1]
         return float(abs(left[0, 0]))
-
-
-def trajectories(circuit: QuantumCircuit, measured: Sequence[int], shots: int, rng: np.random.Generator) -> Booleans:
-    """Shots of a noisy circuit of any width, each from a matrix product state of its own.
-
-    Parameters
-    ----------
-    circuit
-        A bound, unmeasured circuit. It may hold resets and Kraus channels.
-    measured
-        The qubits to read.
-    shots
-        How many trajectories to run.
-    rng
-        The source of Aer's seed.
-
-    Returns
-    -------
-    The bits read, (shots, measured). Each gate may drop Schmidt values of total weight 1e-8.
-    """
-    read = circuit.copy()
-    read.add_register(register := ClassicalRegister(len(measured), "read"))
-    read.measure(measured, register)
-    aer = AerSimulator(
-        method="matrix_product_state",
-        matrix_product_state_truncation_threshold=1e-8,
-        max_memory_mb=-1,
-        max_parallel_threads=1,
-    )
-    result = aer.run(read, shots=shots, memory=True, seed_simulator=int(rng.integers(2**62))).result()
-    if not result.success:
-        raise AmplearnError(f"Aer failed: {result.status}")
-    return np.array([[bit == "1" for bit in reversed(shot)] for shot in result.get_memory()])
-
-
-class Simulation:
-    """A noisy circuit as a density matrix, for the fake devices."""
-
-    def __init__(self, circuit: QuantumCircuit, original: QuantumCircuit, measured: Sequence[int], method: str) -> None:
-        from amplearn.backends.aer.binding import Angles
-        from amplearn.backends.aer.operators import RESET, fused, steps_of
-
-        self._angles = Angles(original.parameters)
-        unread = [Step(RESET, (qubit,)) for qubit in range(circuit.num_qubits) if qubit not in measured]
-        self._vectors = Vectors([(fused(steps_of(circuit, self._angles) + unread), 1)], circuit.num_qubits, True)
-        bits = np.arange(2 ** len(measured))[:, None] >> np.arange(len(measured)) & 1
-        self._patterns = bits @ (1 << np.array(measured))
-
-    def probabilities(self, values: Floats) -> Floats:
-        """(rows, parameters) -> (rows, 2^measured)."""
-        return self._vectors.outcomes(self._angles.of(values), np.tile(self._patterns, (len(values), 1)))
-
-
-def require_memory(qubits: int, method: str) -> None:
-    """The fake devices' own limit is the lower."""

@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose
 from qiskit import QuantumCircuit
 from qiskit.circuit import Gate, Parameter, ParameterVector
 from qiskit.circuit.library import get_standard_gate_name_mapping
-from qiskit.quantum_info import DensityMatrix, Kraus
+from qiskit.quantum_info import DensityMatrix
 
 from amplearn.backends.aer.binding import Angles, plain_parameters
 from amplearn.backends.aer.operators import fused, steps_of, without_ancilla
-from amplearn.backends.aer.simulator import Chains, Products, Vectors, trajectories
+from amplearn.backends.aer.simulator import Chains, Products, Vectors
 from amplearn.qcircuits import InputError
 
 ROTATIONS = {name: g for name, g in get_standard_gate_name_mapping().items() if isinstance(g, Gate) and g.params}
@@ -80,13 +80,3 @@ def test_plain_parameters_give_the_same_circuit_and_refuse_an_angle_that_aer_wou
     assert_allclose(plain.values(np.array([[4.0, 1.0]])), [[1, 3, 1]])
     with pytest.raises(InputError, match="overflows"):
         plain.values(np.array([[np.nan, 0]]))
-
-
-def test_trajectories_sample_a_channel_past_64_qubits():
-    circuit = QuantumCircuit(70)
-    circuit.x([0, 69])
-    circuit.append(Kraus([np.diag([1, np.sqrt(0.7)]), np.sqrt(0.3) * np.eye(2, k=1)]), [69])
-    circuit.cx(69, 68)
-    bits = trajectories(circuit, [69, 1, 0, 68], 400, np.random.default_rng(0))
-    assert_allclose(bits.mean(axis=0), [0.7, 0, 1, 0.7], atol=0.07)
-    assert (bits[:, 0] == bits[:, 3]).all()
