@@ -135,14 +135,14 @@ class Agent(Stateful, ABC):
 
     def check_percept(self, percept: Integers) -> None:
         """Refuse a `percept` that is not one valid index for each learner. NumPy would accept a negative one."""
-        if (
-            getattr(percept, "shape", None) != self.learner.shape
-            or not 0 <= percept.min() <= percept.max() < self.spaces.percepts
-        ):
-            raise InputError(
-                f"percept must be an array with a number from 0 to {self.spaces.percepts - 1} "
-                f"for each of the {len(self.learner)} learners."
-            )
+        if getattr(percept, "shape", None) == self.learner.shape:
+            low, high = (percept.item(),) * 2 if percept.size == 1 else (percept.min(), percept.max())
+            if 0 <= low <= high < self.spaces.percepts:
+                return
+        raise InputError(
+            f"percept must be an array with a number from 0 to {self.spaces.percepts - 1} "
+            f"for each of the {len(self.learner)} learners."
+        )
 
     @abstractmethod
     def act(self, percept: Integers, allowed: Booleans | None = None) -> Decision:

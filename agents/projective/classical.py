@@ -1,6 +1,7 @@
 """Classical projective simulation, and its rank-one reflecting form."""
 
 from dataclasses import dataclass
+from math import exp
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,16 @@ from numpy.typing import ArrayLike
 from amplearn.agents.base import Agent, Decision, restrict
 from amplearn.agents.choice.parts import softmax
 from amplearn.agents.projective.base import GraphAgent
+from amplearn.agents.projective.memory import Memory
 from amplearn.agents.projective.reflection import amplify, reflect
+from amplearn.agents.tasks.bandit import Bandit
+from amplearn.agents.tasks.base import Task
+from amplearn.agents.tasks.invasion import Invasion
 from amplearn.backends.base import pick
 from amplearn.core.checks import Booleans, Floats, Integers, number, one_of
 from amplearn.core.errors import InputError
+
+_AT_ONCE = 4096  # trials
 
 
 class _PolicyName(str):
@@ -84,6 +91,37 @@ class Classical(GraphAgent):
 
     def _reflect(self, policy: Floats, tagged: Booleans, allowed: Booleans | None) -> Decision:
         return reflect(policy, tagged, self.reflections, self.rng)
+
+    def _shaped(self, row: list[float]) -> list[float]:
+        """`hop_probabilities` of one row, unnormalised."""
+        top, power, beta = max(row), self.power, self.beta
+        return [(weight / top) ** power for weight in row] if power != 1 else [exp(beta * (w - top)) for w in row]
+
+
+def play_at_once(agent: Agent, task: Task, trials: int) -> tuple[Floats, Floats] | None:
+    """Run up to `trials` trials in one go, where that is quicker than one by one and gives the same.
+
+    That is so for a few plain classical learners in the bandit or the invasion game.
+
+    Returns
+    -------
+    efficiency, reward : ndarray
+        Shape (trials run, learners) each. Or None, if nothing was run.
+    """
+    if type(agent) is not Classical or type(task) not in (Bandit, Invasion):
+        return None
+    assert isinstance(task, Bandit | Invasion)
+    plain = type(agent.memory) is Memory and agent.reflections == 1 and agent.fading in (None, 1)
+    small = agent.agents * (agent.spaces.actions + 8) <= 80 and agent.memory.targets.size <= 4096
+    if not (plain and small) or agent.uses_critic or agent.frozen or agent.rng is task.rng:
+        return None
+    if (script := task.script(min(trials, _AT_ONCE))) is None:
+        return None
+    shape = None if agent.policy == "linear" and agent.power == 1 else agent._shaped
+    action, policy = agent.memory.play(
+        script, agent.rng.random(script.percept.shape), shape, agent.damping, agent.floor
+    )
+    return np.sum(policy * script.right, axis=-1), np.take_along_axis(script.reward, action[..., None], axis=-1)[..., 0]
 
 
 @dataclass(kw_only=True)

@@ -1,11 +1,13 @@
 """The weights of an ensemble's edges, the classical walk over them, and the rule that changes them."""
 
+from bisect import bisect
 from collections.abc import Callable
+from itertools import accumulate
 
 import numpy as np
 
 from amplearn.agents.projective.clips import NO_EDGE, ClipGraph
-from amplearn.agents.tasks.base import LOST, Outcome, Spaces, check_entries
+from amplearn.agents.tasks.base import LOST, Outcome, Script, Spaces, check_entries
 from amplearn.agents.tasks.oracle import quantile
 from amplearn.backends.base import pick
 from amplearn.core.checks import Booleans, Floats, Integers
@@ -131,6 +133,39 @@ class Memory:
             np.maximum(self._stored, least, out=self._stored)
         if outcome.done is not None:
             self._glow[outcome.done] = 0
+
+    def play(
+        self,
+        script: Script,
+        uniform: Floats,
+        shape: Callable[[list[float]], list[float]] | None,
+        damping: float,
+        floor: float,
+    ) -> tuple[Integers, Floats]:
+        """Walk and update without glow through a script, learner by learner in plain Python.
+
+        For a few learners that is many times quicker than arrays. `shape` turns a row of weights into unnormalised
+        probabilities, and a `uniform` number (trials, agents) picks each action. Returns the actions and policies.
+        """
+        actions, rows, last, first = [], [], self.actions - 1, (self._scale, self._offset)
+        for learner, stored in enumerate(self._stored.tolist()):
+            scale, offset = first
+            columns = script.percept[:, learner], script.reward[:, learner], uniform[:, learner]
+            for percept, rewards, drawn in zip(*(column.tolist() for column in columns), strict=True):
+                own = stored[percept]
+                row = [weight * scale + offset for weight in own]
+                rows.append(row := row if shape is None else shape(row))
+                cumulative = list(accumulate(row))
+                actions.append(action := bisect(cumulative, drawn * cumulative[-1], 0, last))
+                scale, offset = scale * (1 - damping), offset + damping * (1 - offset)
+                if scale < _TINY:
+                    stored = [[weight * scale + offset for weight in source] for source in stored]
+                    own, scale, offset = stored[percept], 1.0, 0.0
+                own[action] = max(own[action] + rewards[action] / scale, (floor - offset) / scale)
+            self._stored[learner], self.seen[learner, script.percept[:, learner]] = stored, True
+        self._scale, self._offset = scale, offset
+        policy = np.reshape(rows, (-1, len(uniform), self.actions)).swapaxes(0, 1)
+        return np.reshape(actions, (-1, len(uniform))).T, policy / policy.sum(axis=-1, keepdims=True)
 
 
 class GraphMemory(Memory):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amplearn.agents.tasks.base import LOST, Outcome, Spaces, Task
-from amplearn.core.checks import Booleans, Integers, number, reals
+from amplearn.agents.tasks.base import LOST, Outcome, Script, Spaces, Task
+from amplearn.core.checks import Booleans, Floats, Integers, number, reals
 from amplearn.core.errors import InputError
 
 
@@ -45,9 +45,14 @@ class Bandit(Task):
         return np.broadcast_to(self._means == self._means.max(), (self.agents, self._means.size))
 
     def step(self, action: Integers) -> Outcome:
-        mean = self._means[action]
+        return Outcome(np.where(action == LOST, 0.0, self._rewards(self._means[action], (self.agents,))))
+
+    def _rewards(self, mean: Floats, draws: tuple[int, ...]) -> Floats:
         if self.noise is None:
-            reward = (self.rng.random(self.agents) < mean).astype(np.float64)
-        else:
-            reward = self.rng.normal(mean, self.noise)
-        return Outcome(np.where(action == LOST, 0.0, reward))
+            return (self.rng.random(draws) < mean).astype(np.float64)
+        return mean + self.noise * self.rng.standard_normal(draws)
+
+    def script(self, trials: int) -> Script:
+        """Draw the next `trials` at once, as that many steps would."""
+        reward = self._rewards(self._means, (trials, self.agents, 1))
+        return Script(np.zeros(reward.shape[:2], dtype=np.int64), reward, np.broadcast_to(self.right(), reward.shape))

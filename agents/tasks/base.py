@@ -94,6 +94,17 @@ class Outcome(NamedTuple):
     allowed: Booleans | None = None
 
 
+class Script(NamedTuple):
+    """The coming trials of a task whose random numbers do not depend on the actions.
+
+    `percept` has the shape (trials, agents). `reward`, for each action, and `right` have (trials, agents, actions).
+    """
+
+    percept: Integers
+    reward: Floats
+    right: Booleans
+
+
 class Layout(NamedTuple):
     """Where the percepts of a grid world lie, for pictures.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amplearn.agents.tasks.base import LOST, MAX_ENTRIES, Outcome, Spaces, Task
+from amplearn.agents.tasks.base import LOST, MAX_ENTRIES, Outcome, Script, Spaces, Task
 from amplearn.core.checks import Booleans, Integers, Seed, count, indices, number, sizes
 from amplearn.core.errors import InputError
 
@@ -81,11 +81,14 @@ class Invasion(Task):
         self._trial = 0
         self._show()
 
+    def _draw(self, trial: int | Integers, shape: tuple[int, ...]) -> tuple[Integers, Integers]:
+        """The percepts of a trial, or of a column of trials, and their right actions."""
+        percept = self.rng.integers((self.size - (trial < self.late)) * self._variants, size=shape)
+        answer = self._answers.take(percept // self._variants)
+        return percept, (answer + trial // self.flip) % self._actions if self.flip else answer
+
     def _show(self) -> None:
-        signs = self.size - (self._trial < self.late)
-        self.percept = self.rng.integers(signs * self._variants, size=self.agents)
-        rule = (self._answers + (self._trial // self.flip if self.flip else 0)) % self._actions
-        self._answer = rule.take(self.percept // self._variants)
+        self.percept, self._answer = self._draw(self._trial, (self.agents,))
 
     def right(self) -> Booleans:
         right: Booleans = np.arange(self._actions)[:, None] == self._answer
@@ -102,3 +105,13 @@ class Invasion(Task):
         self._trial += 1
         self._show()
         return Outcome(reward)
+
+    def script(self, trials: int) -> Script | None:
+        """Draw the next `trials` at once, as that many steps would. None if the rewards are random."""
+        if self.pay_right < 1 or self.pay_wrong > 0 or self.noise:
+            return None
+        percept, answer = self._draw(self._trial + 1 + np.arange(trials)[:, None], (trials, self.agents))
+        shown = np.vstack([self.percept, percept[:-1]])
+        right = np.vstack([self._answer, answer[:-1]])[..., None] == np.arange(self._actions)
+        self.percept, self._answer, self._trial = percept[-1], answer[-1], self._trial + trials
+        return Script(shown, np.where(right, self.prize, 0.0 - self.penalty), right)
