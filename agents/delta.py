@@ -88,7 +88,7 @@ class QLearning(Agent):
     rate: float = 0.2
     discount: float = 0.99
     epsilon: float = 1.0
-    epsilon_decay: float = 0.98
+    epsilon_decay: float = 0.99
     least_epsilon: float = 0.01
 
     def __post_init__(self) -> None:

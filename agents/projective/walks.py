@@ -2,6 +2,7 @@
 
 import re
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from amplearn.agents.base import Decision
 from amplearn.agents.projective.base import GraphAgent, ProjectiveAgent
-from amplearn.agents.projective.first_peak import controlled_peak, hopping_peak
 from amplearn.agents.projective.memory import GraphMemory
 from amplearn.agents.projective.reflection import first_tagged
 from amplearn.agents.runner import Runner
@@ -29,11 +29,12 @@ def _for_each(name: str, value: ArrayLike, shape: tuple[int, ...], each: str, mi
     return array
 
 
-def _batched(values: Floats, axes: int, time: ArrayLike | None) -> Floats:
-    """`values`, whose last `axes` belong to one walk, with every batch axis in front. No shape is then ambiguous."""
-    if not values.ndim:
-        return values
-    return values.reshape((1,) * (max(np.ndim(0 if time is None else time), 1) + axes - values.ndim) + values.shape)
+def _batched(terms: dict[str, Floats], axes: int, time: ArrayLike | None) -> dict[str, Floats]:
+    """Arrays whose last `axes` belong to one walk, with every batch axis in front. No shape is then ambiguous."""
+    wanted = axes + (1 if time is None else max(np.ndim(time), 1))
+    return {
+        name: np.array(values, ndmin=wanted, copy=None) if values.ndim else values for name, values in terms.items()
+    }
 
 
 @dataclass(kw_only=True)
@@ -52,6 +53,8 @@ class WalkAgent(ProjectiveAgent):
         The energy of an excited clip: one number, or one for each qubit of the walk.
     decay
         The rate at which an excitation is lost, given like energy.
+    dephasing
+        The rate at which a qubit's excitation is measured by its environment, given like energy.
     """
 
     time: float | str = "default"
@@ -59,8 +62,9 @@ class WalkAgent(ProjectiveAgent):
     invalid: str = "repeat"
     energy: ArrayLike = 0.0
     decay: ArrayLike = 0.0
+    dephasing: ArrayLike = 0.0
 
-    _derived = "_energy", "_decay", "_hops"
+    _derived = "_terms", "_hops"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,8 +80,8 @@ class WalkAgent(ProjectiveAgent):
         count("agents x edges x reflections", self.memory.weights.size * self.reflections, maximum=MAX_ENTRIES)
 
     def _set_qubits(self, qubits: int, each: str) -> None:
-        self._energy = _for_each("energy", self.energy, (qubits,), each, minimum=-np.inf)
-        self._decay = _for_each("decay", self.decay, (qubits,), each)
+        least = {"energy": -np.inf, "decay": 0, "dephasing": 0}
+        self._terms = {name: _for_each(name, getattr(self, name), (qubits,), each, least[name]) for name in least}
 
     def _couplings(self, present: Booleans) -> Floats:
         return (np.sqrt(self.memory.weights) if self.couplings == "sqrt" else self.memory.weights) * present
@@ -135,8 +139,7 @@ class _System(NamedTuple):
     """The clips of a hopping walk. `edges` holds couplings, forward rates and backward rates, laid out as `targets`."""
 
     edges: list[Floats]
-    energy: Floats
-    decay: Floats
+    terms: dict[str, Floats]  # of each clip
     start: Integers
     targets: Integers
     actions: int
@@ -153,21 +156,25 @@ class _System(NamedTuple):
 
     def hamiltonian(self) -> Floats:
         matrix = self._matrix(self.edges[0], self.edges[0])
-        return matrix + self.energy[..., None] * np.eye(matrix.shape[-1])
+        return matrix + self.terms["energy"][..., None] * np.eye(matrix.shape[-1])
 
     def hopping_walk(self, time: ArrayLike | None) -> HoppingWalk:
         weights, forward, backward = self.edges
-        hops = {"forward": _batched(forward, 2, time), "backward": _batched(backward, 2, time)}
-        return HoppingWalk(weights, self.start, time=time, **self._terms(time), **hops)
-
-    def _terms(self, time: ArrayLike | None) -> dict[str, Floats]:
-        return {"energy": _batched(self.energy, 1, time), "decay": _batched(self.decay, 1, time)}
+        hops = _batched({"forward": forward, "backward": backward}, 2, time)
+        return HoppingWalk(weights, self.start, time=time, **_batched(self.terms, 1, time), **hops)
 
     def graph_walk(self, time: ArrayLike | None) -> GraphWalk:
         weights, forward, backward = self.edges
         couplings, hops = self._matrix(weights, weights), self._matrix(forward, backward)
         actions = weights.shape[1] + np.arange(self.actions)
-        return GraphWalk(couplings, self.start, actions, time=time, hops=_batched(hops, 2, time), **self._terms(time))
+        return GraphWalk(
+            couplings,
+            self.start,
+            actions,
+            time=time,
+            **_batched({"hops": hops}, 2, time),
+            **_batched(self.terms, 1, time),
+        )
 
 
 @dataclass(kw_only=True)
@@ -217,7 +224,7 @@ class Hopping(GraphAgent, WalkAgent):
         if not self.uses_star:
             present = self.memory.present(allowed)
             edges = [self._couplings(present), *(rate * present if rate.any() else _ZERO for rate in self._hops)]
-            return _System(edges, self._energy, self._decay, percept, self.memory.targets, self.spaces.actions)
+            return _System(edges, self._terms, percept, self.memory.targets, self.spaces.actions)
         # Clips outside the star would be idle qubits, so they are left out.
         sources, targets = self.memory.star(percept)
         if isinstance(self.memory, GraphMemory):
@@ -226,8 +233,8 @@ class Hopping(GraphAgent, WalkAgent):
         else:
             couplings, present = self._row(percept, allowed)
         rates = ((rate[sources] if rate.ndim else rate) * present if rate.any() else _ZERO for rate in self._hops)
-        energy, decay = (self._on_star(values, sources) for values in (self._energy, self._decay))
-        return _System([couplings, *rates], energy, decay, np.zeros_like(percept), targets, self.spaces.actions)
+        terms = {name: self._on_star(values, sources) for name, values in self._terms.items()}
+        return _System([couplings, *rates], terms, np.zeros_like(percept), targets, self.spaces.actions)
 
     def _on_star(self, values: Floats, sources: Integers) -> Floats:
         """A number for each clip, cut down to each learner's star."""
@@ -253,10 +260,67 @@ class Controlled(WalkAgent):
         self._set_qubits(spaces.actions, "action")
 
     def walk(self, percept: Integers, allowed: Booleans | None = None, time: ArrayLike | None = None) -> Problem:
-        terms = {"energy": _batched(self._energy, 1, time), "decay": _batched(self._decay, 1, time)}
+        terms = _batched(self._terms, 1, time)
         if self.uses_critic:  # tasks with episodes have many percepts, and the others take no part in the circuit
             return ControlledWalk(self._row(percept, allowed)[0], 0, time=time, **terms)
         return ControlledWalk(self._couplings(self.memory.present(allowed)), percept, time=time, **terms)
 
     def _first_peak(self, percept: Integers, allowed: Booleans | None) -> Floats:
-        return controlled_peak(self._row(percept, allowed)[0][:, 0], self._energy)
+        return controlled_peak(self._row(percept, allowed)[0][:, 0], self._terms["energy"])
+
+
+# The paper's rule for when to measure: at the first peak of the total probability of the actions.
+#
+# The peak is that of the coherent walk. Decay and hops do not move it.
+
+
+_STEPS_A_RISE = 8  # grid points within the quickest rise that the walk's frequencies allow
+_BLOCK, _MAX_BLOCKS = 16, 256
+
+Curve = Callable[[Integers, Floats], Floats]  # from learners (n,) and their times (n, k) to values (n, k)
+
+
+def _first_peak(curve: Curve, rise: Floats) -> Floats:
+    """The first maximum of each learner's curve: a scan, and then parabolas through ever closer points."""
+    step = rise / _STEPS_A_RISE
+    time = np.empty_like(step)
+    rising = everyone = np.arange(len(step))
+    for block in range(_MAX_BLOCKS):
+        grid = step[rising, None] * (block * _BLOCK + np.arange(_BLOCK + 1))
+        falls = np.diff(curve(rising, grid), axis=-1) < 0
+        found = falls.any(axis=-1)
+        time[rising] = grid[np.arange(len(rising)), np.where(found, falls.argmax(axis=-1), -1)]
+        if not (rising := rising[~found]).size:
+            break
+    for reach in step, step / 4, step / 32:
+        before, at, after = curve(everyone, time[:, None] + reach[:, None] * [-1, 0, 1]).T
+        bend = 2 * (2 * at - before - after)
+        time += reach * np.divide(after - before, bend, out=np.zeros_like(bend), where=bend > 0).clip(-1, 1)
+    return time
+
+
+def hopping_peak(hamiltonian: Floats, start: Integers, actions: int) -> Floats:
+    """For one excitation under (learners, clips, clips), whose last clips are the actions."""
+    levels, modes = np.linalg.eigh(hamiltonian)
+    paths = modes[:, -actions:] * modes[np.arange(len(start)), start, None]
+
+    def total(learner: Integers, times: Floats) -> Floats:
+        phases = levels[learner, :, None] * times[:, None]
+        probabilities: Floats = (paths[learner] @ np.cos(phases)) ** 2 + (paths[learner] @ np.sin(phases)) ** 2
+        return np.asarray(probabilities.sum(axis=1))
+
+    return _first_peak(total, np.pi / np.ptp(levels, axis=-1))
+
+
+def controlled_peak(couplings: Floats, energy: Floats) -> Floats:
+    """For independent action qubits driven by (learners, actions), of which exactly one has to be excited."""
+    rabi = np.hypot(couplings, energy / 2)
+    height = np.divide(couplings, rabi, out=np.zeros_like(rabi), where=rabi > 0) ** 2
+
+    def total(learner: Integers, times: Floats) -> Floats:
+        none, one = np.ones_like(times), np.zeros_like(times)
+        for excited in height[learner].T[..., None] * np.sin(rabi[learner].T[..., None] * times) ** 2:
+            none, one = none * (1 - excited), one * (1 - excited) + none * excited
+        return one
+
+    return _first_peak(total, np.pi / (2 * np.linalg.norm(rabi, axis=-1)))
