@@ -5,6 +5,10 @@ from .base import Job as Job
 from .base import Result as Result
 from .crosscheck import CrossCheck as CrossCheck
 from .crosscheck import MismatchError as MismatchError
+from .device.options import DeviceOptions as DeviceOptions
+from .device.options import FakeOptions as FakeOptions
+from .device.options import IBMOptions as IBMOptions
+from .device.run import DeviceRun as DeviceRun
 from .record import DeviceRecord as DeviceRecord
 from .registry import get_backend as get_backend
 from .registry import register_backend as register_backend

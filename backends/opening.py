@@ -14,7 +14,7 @@ from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.fake import FakeDevice
-from amplearn.backends.device.options import DeviceOptions, IBMOptions
+from amplearn.backends.device.options import DeviceOptions, FakeOptions, IBMOptions
 from amplearn.backends.device.run import DeviceRun
 from amplearn.backends.device.sampler import SamplerDevice
 from amplearn.core.errors import InputError, look_up
@@ -24,8 +24,9 @@ _O = TypeVar("_O", bound=DeviceOptions)
 
 def _parsed(kind: type[_O], options: dict[str, Any]) -> _O:
     for name in options:
-        if hasattr(IBMOptions, name) and not hasattr(kind, name):
-            raise InputError(f"The option {name} is for IBM's real devices only. Leave it out.")
+        for other, devices in (IBMOptions, "IBM's real devices"), (FakeOptions, "fake devices"):
+            if hasattr(other, name) and not hasattr(kind, name):
+                raise InputError(f"The option {name} is for {devices} only. Leave it out.")
         look_up("device option", name, {field.name: field for field in dataclasses.fields(kind)})
     return kind(**options)
 
@@ -46,7 +47,7 @@ def _on_ibm(device: str | None, service: QiskitRuntimeService | None, options: d
 def _from_name(name: str, options: dict[str, Any]) -> DeviceRun:
     kind, _, device = name.partition(":")
     if kind == "fake":
-        return DeviceRun(FakeDevice(name, _snapshot(device), _parsed(DeviceOptions, options)))
+        return DeviceRun(FakeDevice(name, _snapshot(device), _parsed(FakeOptions, options)))
     if name == "ibm:":
         raise InputError('"ibm:" names no device. Write ibm:NAME, or ibm for the least busy.')
     full_name = device if "_" in device else f"ibm_{device}"
@@ -90,7 +91,7 @@ def open_device(device: object, /, **options: Any) -> DeviceRun:
     if isinstance(device, IBMBackend):
         return _on_ibm(device.name, device.service, options)
     if isinstance(device, FakeBackendV2 | GenericBackendV2):
-        return DeviceRun(FakeDevice(device.name, Calibration.of(device), _parsed(DeviceOptions, options)))
+        return DeviceRun(FakeDevice(device.name, Calibration.of(device), _parsed(FakeOptions, options)))
     if isinstance(device, BackendV2):
         return _from_sampler(BackendSamplerV2(backend=device), options)
     if isinstance(device, BaseSamplerV2):

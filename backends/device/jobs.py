@@ -24,6 +24,13 @@ MAX_JOB_SETS = 10_000
 MAX_JOB_INSTRUCTIONS = 26_800_000  # of the control system, on one qubit
 MAX_JOB_EXECUTIONS = 10_000_000
 MAX_JOB_BYTES = 40_000_000  # IBM's limit is 50 MB, and the size is only estimated
+RANDOMISATIONS = 32  # of a twirled circuit, at most
+
+
+def twirled_shots(shots: int) -> tuple[int, int]:
+    """How many randomisations share the shots, and how many shots each gets."""
+    each = math.ceil(shots / RANDOMISATIONS)
+    return math.ceil(shots / each), each
 
 
 @dataclass(frozen=True)
@@ -85,14 +92,19 @@ class JobPlan:
         return [(block.request, row) for block in self.blocks for row in block.rows]
 
     @property
+    def randomisations(self) -> int:
+        """How many parameter sets twirling makes of each."""
+        return twirled_shots(self.shots)[0] if self.twirled else 1
+
+    @property
     def sets(self) -> int:
         """How many parameter sets the device loads."""
-        return sum(block.sets for block in self.blocks)
+        return self.randomisations * sum(block.sets for block in self.blocks)
 
     @property
     def executions(self) -> int:
         """How many times the device runs a circuit."""
-        return self.billed_shots * self.sets
+        return self.billed_shots * sum(block.sets for block in self.blocks)
 
     @property
     def seconds(self) -> float:
@@ -127,7 +139,8 @@ class Size(NamedTuple):
 
 def split(plan: JobPlan, sizes: Sequence[Size]) -> Iterator[JobPlan]:
     """Cut a plan into jobs within IBM's limits. `sizes` has an entry for each block."""
-    limits = np.array([min(MAX_JOB_EXECUTIONS // plan.billed_shots, MAX_JOB_SETS), MAX_JOB_BYTES, MAX_JOB_INSTRUCTIONS])
+    most_sets = min(MAX_JOB_EXECUTIONS // plan.billed_shots, MAX_JOB_SETS // plan.randomisations)
+    limits = np.array([most_sets, MAX_JOB_BYTES, MAX_JOB_INSTRUCTIONS])
     blocks: list[Block] = []
     left = limits
     for block, size in zip(plan.blocks, sizes, strict=True):

@@ -57,14 +57,6 @@ def first_valid(shots: Integers, valid: Integers) -> Integers:
     return np.take_along_axis(outcome, (outcome >= 0).argmax(axis=1, keepdims=True), axis=1)[:, 0]
 
 
-def misread(probabilities: Floats, errors: Floats) -> Floats:
-    """The probabilities (rows, 2^bits) of what is read, when bit j flips up and down with probabilities `errors[j]`."""
-    for bit, (up, down) in enumerate(errors):
-        halves = probabilities.reshape(len(probabilities), -1, 2, 2**bit)
-        probabilities = (np.array([[1 - up, down], [up, 1 - down]]) @ halves).reshape(probabilities.shape)
-    return probabilities
-
-
 def onto_simplex(points: Floats) -> Floats:
     """The nearest distribution to each row, in Euclidean distance.
 

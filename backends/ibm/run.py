@@ -17,8 +17,8 @@ from qiskit_ibm_runtime import QiskitRuntimeService
 from amplearn.backends.base import Job, Result
 from amplearn.backends.device.backend import Call, Device, FinishedCall
 from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.jobs import Cost, JobPlan
-from amplearn.backends.device.options import DEFAULT_BUDGET, DEFAULT_SHOTS, IBMOptions, Request, twirled_shots
+from amplearn.backends.device.jobs import Cost, JobPlan, twirled_shots
+from amplearn.backends.device.options import DEFAULT_BUDGET, DEFAULT_SHOTS, IBMOptions, Request
 from amplearn.backends.device.planner import Planner
 from amplearn.backends.device.results import Accumulator
 from amplearn.backends.device.run import DeviceRun, DryRun

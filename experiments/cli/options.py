@@ -1,12 +1,12 @@
 """The options of every command that runs problems on a backend."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token, convert
 
 from amplearn.backends import Run, get_backend
 from amplearn.backends.registry import traits
@@ -15,8 +15,13 @@ from amplearn.core.folder import LEDGER, RunFolder, open_run
 from amplearn.qcircuits.synthesis import Compressed, Synthesis, Trotter
 
 _SPENDING = "dry_run", "budget", "instance", "wait"  # they may change when a run is resumed
-_DEVICE = "tiles", "correct", "decoupling", "twirling", *_SPENDING
+_DEVICE = "tiles", "initial_layout", "noise", "noise_seed", "correct", "decoupling", "twirling", *_SPENDING
 _ON_DEVICE = Parameter(group="Device")
+
+
+def by_commas(kind: Any, tokens: Sequence[Token]) -> Any:
+    """Read an option's list of values, which has commas between them."""
+    return convert(kind, [token.evolve(value=part) for token in tokens for part in token.value.split(",")])
 
 
 @Parameter(name="*", group="Backend")
@@ -42,12 +47,18 @@ class BackendOptions:
         Prepare the walks' outcomes, computed classically, instead of running the walks.
     tiles
         The most problems that a device runs side by side. By default as many as fit on good qubits.
+    initial_layout
+        A physical qubit for each wire of the circuit, such as 21,22,23,24.
+    noise
+        A fake device's noise. realistic adds idle relaxation and coherent errors to that of the calibration.
+    noise_seed
+        Draws a fake device's coherent errors.
     correct
         Correct a device's readout errors. The raw values are kept either way.
     decoupling
-        Fill idle time with XY4 pulses, on IBM's devices.
+        Fill idle time with XY4 pulses.
     twirling
-        Twirl gates and measurements, on IBM's devices.
+        Twirl gates and measurements.
     dry_run
         Show the jobs, shots, gates, expected error and QPU seconds, and send nothing.
     budget
@@ -65,6 +76,9 @@ class BackendOptions:
     tolerance: float | None = None
     compressed: Annotated[bool, Parameter(negative="")] = False
     tiles: Annotated[int | None, _ON_DEVICE] = None
+    initial_layout: Annotated[Sequence[int] | None, _ON_DEVICE, Parameter(converter=by_commas)] = None
+    noise: Annotated[Literal["realistic", "calibration"], _ON_DEVICE] = "realistic"
+    noise_seed: Annotated[int, _ON_DEVICE] = 0
     correct: Annotated[bool, _ON_DEVICE] = True
     decoupling: Annotated[bool, _ON_DEVICE, Parameter(negative="")] = False
     twirling: Annotated[bool, _ON_DEVICE, Parameter(negative="")] = False

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
-from cyclopts import App, Parameter, Token, convert
+from cyclopts import App, Parameter
 
 from amplearn.core.report import Report
 from amplearn.experiments import studies
-from amplearn.experiments.cli.options import BackendOptions
+from amplearn.experiments.cli.options import BackendOptions, by_commas
 
 reproduce_command = App(
     help="Regenerate a source's figures, and give each of its claims a verdict. Lists take commas: 0.1,0.5."
@@ -30,15 +30,11 @@ out
 """
 
 
-def _by_commas(kind: Any, tokens: Sequence[Token]) -> Any:
-    return convert(kind, [token.evolve(value=part) for token in tokens for part in token.value.split(",")])
-
-
 def _option(parameter: inspect.Parameter) -> inspect.Parameter:
     kind = parameter.annotation
     if not any(get_origin(part) is Sequence for part in (kind, *get_args(kind))):
         return parameter
-    return parameter.replace(annotation=Annotated[kind, Parameter(converter=_by_commas)])
+    return parameter.replace(annotation=Annotated[kind, Parameter(converter=by_commas)])
 
 
 def _command_for(name: str, study: Callable[..., studies.Study]) -> Callable[..., int]:

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 
-from amplearn.backends.device.results import Readings, correct, first_valid, misread, post_select
+from amplearn.backends.device.results import Readings, correct, first_valid, post_select
 
 FLIPS = np.array([[0.02, 0.10], [0.05, 0.01], [0.08, 0.12]])
 CONFUSION = functools.reduce(np.kron, [[[1 - up, down], [up, 1 - down]] for up, down in FLIPS[::-1]])
@@ -11,9 +11,8 @@ TRUE = np.array([0.2, 0.3, 0.15, 0.05, 0.1, 0.1, 0.05, 0.05])
 VALID = np.array([[1, 4, 2]])
 
 
-def test_misreading_is_the_confusion_matrix_and_correction_undoes_it():
-    read = misread(TRUE[None], FLIPS)
-    np.testing.assert_allclose(read[0], CONFUSION @ TRUE)
+def test_correction_undoes_the_confusion_matrix():
+    read = (CONFUSION @ TRUE)[None]
     np.testing.assert_allclose(correct(Readings.dense(read), VALID, FLIPS[None], 3)[0], TRUE[VALID])
 
 
