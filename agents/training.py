@@ -1,10 +1,11 @@
-"""The learning loop."""
+"""The learning loop, and the scores that it leaves."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from amplearn.agents.base import Agent, Decision
 from amplearn.agents.tasks.base import LOST, Outcome, Task
@@ -12,7 +13,17 @@ from amplearn.core.checks import Booleans, Floats, Integers
 
 
 class Trial(NamedTuple):
-    """One trial of a whole ensemble. `efficiency` is the chance that a right action had, if the task knows one."""
+    """One trial of a whole ensemble.
+
+    Attributes
+    ----------
+    percept
+        (learners,): what each learner saw.
+    decision, outcome
+        What it did, and what came of that.
+    efficiency
+        (learners,): the probability that a right action had, or None if the task knows no right action.
+    """
 
     percept: Integers
     decision: Decision
@@ -20,21 +31,36 @@ class Trial(NamedTuple):
     efficiency: Floats | None
 
 
-def train(agent: Agent, task: Task) -> Iterator[Trial]:
-    """Run one trial after another, for as long as they are asked for. Both arguments must have been reset.
+def play(agent: Agent, task: Task) -> Trial:
+    """Run one trial. The right action goes into the score alone: the agent is not handed it."""
+    percept, right = task.percept, task.right()
+    decision = agent.act(percept, task.allowed)
+    outcome = task.step(decision.action)
+    agent.update(percept, decision.action, outcome)
+    efficiency = None if right is None else np.einsum("na,na->n", decision.policy, right)
+    return Trial(percept, decision, outcome, efficiency)
 
-    The agent is handed the percept, the open actions and the outcome. The right action goes into the score alone.
+
+def train(agent: Agent, task: Task) -> Iterator[Trial]:
+    """Run one trial after another, for as long as they are asked for.
+
+    Parameters
+    ----------
+    agent, task
+        An ensemble and its worlds. Both must have been reset.
+
+    Yields
+    ------
+    Trial
+        What all learners saw, did and earned.
     """
     while True:
-        percept, right = task.percept, task.right()
-        decision = agent.act(percept, task.allowed)
-        outcome = task.step(decision.action)
-        agent.update(percept, decision.action, outcome)
-        efficiency = None if right is None else np.einsum("na,na->n", decision.policy, right)
-        yield Trial(percept, decision, outcome, efficiency)
+        yield play(agent, task)
 
 
 _BUFFER = 2**15  # numbers a column; few enough to stay in the cache
+_ENDED = "episode", "learner", "totals"
+KEPT = "percept", "action", "policy", "valid", "cost", "reward", "done", "efficiency"
 
 
 def late_start(length: int) -> int:
@@ -91,12 +117,32 @@ class TrialScores:
         self._blocks.append(block)
         self._filled = 0
 
+    def _columns(self) -> dict[str, Floats]:
+        names = self._blocks[0] if self._blocks else ()
+        return {name: np.concatenate([block[name] for block in self._blocks]) for name in names}
+
+    def get_state(self) -> dict[str, Any]:
+        """What `set_state` needs. The buffers stay unflushed, since that would change the last bits of the sums."""
+        return {
+            "buffers": {name: buffer[: self._filled] for name, buffer in self._buffers.items()},
+            "late": self._late[: self._filled],
+            "columns": self._columns(),
+            "late_sums": self._late_sums,
+            "late_trials": self._late_trials,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Go on from `state`."""
+        self._filled = len(state["late"])
+        self._late[: self._filled] = state["late"]
+        self._buffers = {name: np.resize(values, self._shape) for name, values in state["buffers"].items()}
+        self._blocks = [state["columns"]] if state["columns"] else []
+        self._late_sums, self._late_trials = state["late_sums"], state["late_trials"]
+
     def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The curve, with a row for each trial, and the late means, with a row for each learner."""
         self._flush()
-        curve = pd.DataFrame(
-            {name: np.concatenate([block[name] for block in self._blocks]) for name in self._blocks[0]}
-        )
+        curve = pd.DataFrame(self._columns())
         curve.insert(0, "trial", curve.index + 1)
         learners = pd.DataFrame(self._late_sums).div(self._late_trials, axis=0)
         if "valid" not in curve:  # an agent without circuits has no invalid outcomes
@@ -125,6 +171,16 @@ class EpisodeScores:
             self._running[:, learner] = 0
             self.completed[learner] += 1
 
+    def get_state(self) -> dict[str, Any]:
+        """What `set_state` needs."""
+        ended = [np.concatenate(column, axis=-1) for column in zip(*self._ended, strict=True)]
+        return {"completed": self.completed, "running": self._running, "ended": dict(zip(_ENDED, ended, strict=False))}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Go on from `state`."""
+        self.completed, self._running, ended = state["completed"], state["running"], state["ended"]
+        self._ended = [(ended["episode"], ended["learner"], ended["totals"])] if ended else []
+
     def tables(self, episodes: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The first `episodes`, which every learner must have completed, and each learner's late means."""
         scores = np.empty((2, episodes, len(self.completed)))
@@ -138,3 +194,26 @@ class EpisodeScores:
         return table, pd.DataFrame(
             {name: pd.DataFrame(values[late_start(episodes) :]).mean() for name, values in named.items()}
         )
+
+
+class History:
+    """Each learner's own values on each trial, for the `names` among `KEPT` that the run has."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.rows: dict[str, list[NDArray[Any]]] = {name: [] for name in names}
+
+    def add(self, trial: Trial) -> None:
+        """Record one trial."""
+        if self.rows:
+            values = trial.outcome._asdict() | trial.decision._asdict() | trial._asdict()
+            for name, rows in self.rows.items():
+                if values[name] is not None:
+                    rows.append(np.array(values[name]))
+
+    def get_state(self) -> dict[str, NDArray[Any]]:
+        """An array of shape (trials, learners, ...) for each name."""
+        return {name: np.array(rows) for name, rows in self.rows.items() if rows}
+
+    def set_state(self, state: dict[str, NDArray[Any]]) -> None:
+        """Go on from `state`."""
+        self.rows |= {name: list(array) for name, array in state.items()}

@@ -1,26 +1,32 @@
 """Learning runs over a grid of settings and seeds, gathered in one table."""
 
+import dataclasses
 import itertools
 import math
 import secrets
+import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 
+from amplearn.agents.driver import checkpoint_folder, train_all
+from amplearn.agents.plans import Plan, Training
 from amplearn.agents.registry import name_of, options_of
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import EpisodicTask
 from amplearn.backends import Backend, get_backend
-from amplearn.core.checks import count, generator
+from amplearn.backends.run import Run
+from amplearn.core.checks import count
 from amplearn.core.errors import InputError, look_up
+from amplearn.core.journal import decode, encode, open_journal
 from amplearn.core.parallel import Failure, Scheduler, run_tasks
-from amplearn.core.progress import track
-from amplearn.experiments.learning import Plan, learn
+from amplearn.core.progress import notify
+from amplearn.core.user_code import digest
+from amplearn.experiments.sweep_migration import first_format_context
 
 MAX_RUNS = 100_000
 MAX_ROWS = 20_000_000  # of the stacked table, about 2 GB
@@ -64,21 +70,27 @@ def _points(grid: Mapping[str, Iterable[Any]], fixed: dict[str, Any], seeds: int
     return points
 
 
-def _check(settings: dict[str, Any], table: str) -> Plan:
+def _checked(settings: dict[str, Any], table: str) -> Plan:
     """Refuse what would fail, without running a trial."""
-    plan = Plan.of(**{name: value for name, value in settings.items() if name != "shots"})
-    plan.agent.reset(plan.task.spaces, plan.agents, Runner(shots=settings.get("shots")))
+    plan = Plan.of(**settings)
+    plan.new_agent(Runner(shots=plan.shots), 0)
     if table == "episodes" and not isinstance(plan.task, EpisodicTask):
         raise InputError(f"The {name_of(plan.task)} task has no episodes. Choose the curve table instead.")
     return plan
 
 
-def _run(settings: dict[str, Any], seed: int, backend: Backend, table: str) -> dict[str, Any]:
-    learning = learn(**settings, backend=backend, seed=generator(seed))
-    rows: pd.DataFrame = getattr(learning, table)
-    if (check := learning.check) is not None:
+def _columns(training: Training, table: str) -> dict[str, Any]:
+    rows: pd.DataFrame = getattr(training, table)
+    if (check := training.check) is not None:
         rows = rows.assign(policy_error=check.policy_error, check_p_value=check.p_value if check.ideal else np.nan)
     return {str(name): column.to_numpy() for name, column in rows.items()}
+
+
+def _run(plan: Plan, run: Run, table: str, look_ahead: bool, journal: Path | None) -> dict[str, Any]:
+    """One run, perhaps in a worker. That stores checkpoints if it shares the journal's disk."""
+    own = run.detached()
+    own.journal = journal if journal and journal.exists() else None
+    return _columns(train_all([plan], own, look_ahead=look_ahead)[0], table)
 
 
 def _trials(plan: Plan) -> int:
@@ -91,7 +103,7 @@ def _rows(plan: Plan, table: str) -> int:
 
 
 def _seconds(plan: Plan, backend: Backend) -> float:
-    return _trials(plan) * (2e-4 + plan.agents * (2e-6 if backend.name == "reference" else 2e-4))
+    return _trials(plan) * (2e-4 + plan.agents * (2e-6 if backend.exact else 2e-3 if backend.is_device else 2e-4))
 
 
 def sweep(
@@ -102,6 +114,7 @@ def sweep(
     seed: int | None = None,
     table: str = "summary",
     backend: str | Backend = "reference",
+    look_ahead: bool = True,
     workers: int | None = None,
     scheduler: Scheduler = None,
     journal: str | Path | None = None,
@@ -119,10 +132,11 @@ def sweep(
     table
         Which of the tables of `learn` to stack: summary, curve, episodes or learners.
     backend
-        A device is asked to approve the whole sweep first, and then runs it from this process.
+        A device prices the whole sweep first. On a real one all runs share their jobs.
+    look_ahead
+        On a device, let one job serve many trials. If false, each trial of each run is a job.
     workers, scheduler, journal
-        Local processes or a Dask cluster, and a file from which an interrupted sweep of built-in agents and tasks
-        resumes.
+        Local processes or a Dask cluster, and a file from which an interrupted sweep resumes.
     **fixed
         The arguments of `learn` that stay the same.
 
@@ -139,48 +153,67 @@ def sweep(
     """
     look_up("table", table, dict.fromkeys(TABLES))
     points = _points(grid, fixed, count("seeds", seeds))
-    backend = get_backend(backend)
-    seconds, described, rows = [], [], 0
-    for settings in points.values():
-        plan = _check(settings, table)
-        if not all(type(part).__module__.startswith("amplearn.") for part in (plan.agent, plan.task)):
-            journal = None  # a user's code may have changed since its results were stored
-        rows += seeds * _rows(plan, table)
-        count(f"The number of rows in the {table} table", rows, maximum=MAX_ROWS)
-        seconds.append(_seconds(plan, backend))
-        described.append(_label((plan.settings(), settings.get("shots"))))
-    stored = backend.seeded(None if seed is None else count("seed", seed, minimum=0))
+    run = Run.of(get_backend(backend))
+    plans = {point: _checked(settings, table) for point, settings in points.items()}
+    rows = seeds * sum(_rows(plan, table) for plan in plans.values())
+    count(f"The number of rows in the {table} table", rows, maximum=MAX_ROWS)
+    stored = run.seeded(None if seed is None else count("seed", seed, minimum=0))
     first = stored if isinstance(stored, int) else secrets.randbits(32)
     runs = {(point, seed): (points[point], seed) for point in points for seed in range(first, first + seeds)}
-    results: Mapping[tuple[str, int], dict[str, Any] | Failure]
-    # Only a simulator can be copied to a worker: a device's budget and ledger have to stay in one place.
-    if backend.name.partition(":")[0] not in ("reference", "aer"):
-        backend.rehearse(lambda stand_in: [_run(*run, stand_in, table) for run in runs.values()])
-        results = {key: _run(*run, backend, table) for key, run in track(runs.items(), "Sweeping")}
-    else:
-        results = run_tasks(
-            _run,
-            {key: (*run, backend, table) for key, run in runs.items()},
-            seconds=float(np.mean(seconds)),
-            workers=workers,
-            scheduler=scheduler,
-            journal=journal,
-            context=["sweep", described, table, joblib.hash(backend)],
-            description="Sweeping",
-        )
-    return _stack(list(grid), runs, results)
+    seeded = {(point, seed): dataclasses.replace(plans[point], seed=seed) for point, seed in runs}
+
+    def together(on: Backend) -> list[Training]:
+        return train_all(list(seeded.values()), on, look_ahead=look_ahead)
+
+    in_one_process = not run.backend.portable
+    if in_one_process and (workers or scheduler):
+        notify(f"{run.name} cannot be copied to workers, so the sweep runs in this process.")
+        workers = scheduler = None
+    if in_one_process and run.is_device:
+        results = [_columns(training, table) for training in together(Run.of(run, journal))]
+        return _stack(list(grid), list(runs.values()), results)
+    run.rehearse(together)
+    path = run.journal if journal is None else Path(journal)
+    path = path and path.absolute()
+    context = ["sweep", table, digest(type(run.backend), run.settings(), look_ahead and run.is_device)]
+    keys = {point: digest(point, plan.key()) for point, plan in plans.items()}
+    if path and path.exists():
+        _migrate(path, first_format_context(list(plans.values()), table, run), context, keys)
+    done = run_tasks(
+        _run,
+        {(keys[point], seed): (plan, run, table, look_ahead, path) for (point, seed), plan in seeded.items()},
+        seconds=float(np.mean([_seconds(plan, run) for plan in plans.values()])),
+        workers=1 if in_one_process else workers,
+        scheduler=scheduler,
+        journal=path,
+        context=context,
+        description="Sweeping",
+    )
+    if path and not any(isinstance(result, Failure) for result in done.values()):
+        shutil.rmtree(checkpoint_folder(path), ignore_errors=True)
+    return _stack(list(grid), list(runs.values()), list(done.values()))
+
+
+def _migrate(journal: Path, old_context: object, context: object, keys: Mapping[str, str]) -> None:
+    """Store the results that a journal holds in the first format under today's keys too."""
+    if old_context is None:
+        return
+    with open_journal(journal, old_context) as old:
+        found = [(decode(key), result) for key, result in old.results()]
+    with open_journal(journal, context) as new:
+        new.add((encode([keys[point], seed]), result) for (point, seed), result in found if point in keys)
 
 
 def _stack(
     varied: list[str],
-    runs: Mapping[tuple[str, int], tuple[dict[str, Any], int]],
-    results: Mapping[tuple[str, int], dict[str, Any] | Failure],
+    runs: Sequence[tuple[dict[str, Any], int]],
+    results: Sequence[dict[str, Any] | Failure],
 ) -> pd.DataFrame:
-    scores = [pd.DataFrame(index=[0]) if isinstance(rows, Failure) else pd.DataFrame(rows) for rows in results.values()]
+    scores = [pd.DataFrame(index=[0]) if isinstance(rows, Failure) else pd.DataFrame(rows) for rows in results]
     settings = pd.DataFrame(
-        [{name: _label(run.get(name)) for name in varied} | {"seed": seed} for run, seed in runs.values()]
+        [{name: _label(run.get(name)) for name in varied} | {"seed": seed} for run, seed in runs]
     )
-    errors = np.array([rows.message if isinstance(rows, Failure) else "" for rows in results.values()])
+    errors = np.array([rows.message if isinstance(rows, Failure) else "" for rows in results])
     run = np.repeat(np.arange(len(scores)), [len(rows) for rows in scores])
     stacked = pd.concat(scores, ignore_index=True).assign(error=errors[run])
     return settings.iloc[run].reset_index(drop=True).join(stacked)

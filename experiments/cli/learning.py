@@ -12,13 +12,14 @@ from typing import Annotated, Any, Literal
 import docstring_parser
 from cyclopts import App, Parameter
 
+from amplearn.agents.plans import Plan
 from amplearn.agents.registry import AGENTS, TASKS
 from amplearn.core.checks import option_names
 from amplearn.core.errors import InputError, look_up
 from amplearn.core.report import Report
 from amplearn.experiments.cli.options import AerByDefault, BackendOptions, WorkerOptions
 from amplearn.experiments.demonstration import demo
-from amplearn.experiments.learning import Plan, learn, random_baseline
+from amplearn.experiments.learning import learn, random_baseline
 from amplearn.experiments.reports.demo import report_demo
 from amplearn.experiments.reports.learning import report_learning
 from amplearn.experiments.reports.sweep import report_sweep
