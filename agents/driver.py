@@ -2,8 +2,9 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
 from amplearn.agents.plans import Plan, Trainer, Training, streams_of
 from amplearn.agents.state import StateError, read_state, write_state
@@ -14,7 +15,6 @@ from amplearn.core.progress import notify, track
 from amplearn.core.user_code import digest
 
 CHECKPOINT_SECONDS = 5.0
-_WORTH_STORING = 0.1  # of that time: less work is not stored when it ends
 
 
 def train_all(
@@ -68,76 +68,111 @@ def _seeded(plans: Sequence[Plan], run: Run) -> list[Plan]:
 
 def _train(plans: Sequence[Plan], run: Run, look_ahead: bool) -> list[Training]:
     leaders = {plan.leader for plan in plans}
-    checkpoints = Checkpoints(run, look_ahead)
-    trainers: dict[Plan, Trainer] = {}
-    for plan in plans:
-        trainers[plan] = checkpoints.trainer(plan, plan.leader and trainers[plan.leader], leads=plan in leaders)
-    listed = list(trainers.values())
-    steps = _in_turn(listed, checkpoints)
-    for _ in track(steps, "Pricing" if run.pricing else "Learning", sum(t.length - t.position for t in listed)):
+
+    def trainers() -> list[Trainer]:
+        made: dict[Plan, Trainer] = {}
+        for plan in plans:
+            made[plan] = plan.trainer(run, plan.leader and made[plan.leader], leads=plan in leaders)
+        return list(made.values())
+
+    def work() -> _Work:
+        if not run.is_device:
+            return _InTurn(trainers())
+        from amplearn.agents.look_ahead.jobs import LookAhead
+
+        return LookAhead(trainers(), run, enabled=look_ahead)
+
+    # A run that costs money stores no state. It goes on by repeating its calls, which its ledger answers.
+    path = None
+    if run.journal is not None and not run.pricing and not run.costs_money:
+        keys = [plan.key() for plan in plans]
+        name = digest(type(run.backend), run.settings(), look_ahead and run.is_device, keys)
+        path = checkpoint_folder(run.journal) / f"{name}.npz"
+    resumed = _resumed(work, path)
+    steps = resumed.steps() if path is None else _checkpointed(resumed, path)
+    left = sum(trainer.length - trainer.position for trainer in resumed.trainers)
+    for _ in track(_progress(steps, resumed.trainers), "Pricing" if run.pricing else "Learning", left):
         pass
-    checkpoints.store(listed, _WORTH_STORING)
-    return [trainer.result() for trainer in listed]
+    return [trainer.result() for trainer in resumed.trainers]
 
 
-def _in_turn(trainers: Sequence[Trainer], checkpoints: "Checkpoints") -> Iterator[None]:
-    """Run one plan after another, and yield for each trial or episode."""
-    for trainer in trainers:
-        position = trainer.position
-        while trainer.can_play():
-            trainer.step()
-            checkpoints.store(trainers)
-            if trainer.position > position:
-                position += 1
-                yield
+class _Work(Protocol):
+    """Trainers, and a way to take them to their ends. `steps` yields wherever the state can be stored."""
+
+    trainers: Sequence[Trainer]
+
+    def steps(self) -> Iterator[Trainer | None]:
+        """Yield each trainer that has moved on, or None."""
+
+    def get_state(self) -> dict[str, Any]: ...
+
+    def set_state(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclasses.dataclass
+class _InTurn:
+    """One plan after another, with a backend call a trial."""
+
+    trainers: Sequence[Trainer]
+
+    def steps(self) -> Iterator[Trainer]:
+        for trainer in self.trainers:
+            while trainer.can_play():
+                trainer.step()
+                yield trainer
+
+    def get_state(self) -> dict[str, Any]:
+        return {"trainers": [trainer.get_state() for trainer in self.trainers if trainer.ensemble.trial]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for trainer, own in zip(self.trainers, state["trainers"], strict=False):
+            trainer.set_state(own)
+
+
+def _progress(steps: Iterator[Trainer | None], trainers: Sequence[Trainer]) -> Iterator[int]:
+    """Take the steps, and yield once for each trial or episode that they complete."""
+    shown = {trainer: trainer.position for trainer in trainers}
+    for trainer in steps:
+        if trainer is not None:
+            before, shown[trainer] = shown[trainer], trainer.position
+            yield from range(before, shown[trainer])
 
 
 def checkpoint_folder(journal: Path) -> Path:
-    """Where the checkpoints of a journal's work lie."""
+    """Where the checkpoints of a journal's work lie. Each is named by a digest of all that decides its results."""
     return journal.with_name(f"{journal.stem}-checkpoints")
 
 
-class Checkpoints:
-    """The state of each plan, in a file that is named by all that decides its result.
+def _resumed(start: Callable[[], _Work], path: Path | None) -> _Work:
+    work = start()
+    if path is None or not path.exists():
+        return work
+    try:
+        work.set_state(read_state(path, "checkpoint"))
+    except (AmplearnError, KeyError, TypeError, ValueError) as error:
+        notify(f"The checkpoint {path} cannot be used, so its work starts afresh. {error}")
+        return start()
+    notify(f"Going on after {sum(trainer.ensemble.trial for trainer in work.trainers):,} trials, from {path}.")
+    return work
 
-    A run that costs money stores none: it goes on by repeating its calls, which its ledger answers.
-    """
 
-    def __init__(self, run: Run, look_ahead: bool) -> None:
-        self._run = run
-        self._folder = None if run.journal is None or run.pricing or run.costs_money else checkpoint_folder(run.journal)
-        self._context = self._folder and digest(type(run.backend), run.settings(), look_ahead and run.is_device)
-        self._paths: dict[Trainer, Path] = {}
-        self._stored: dict[Trainer, int] = {}
-        self._time = time.monotonic()
+def _checkpointed(work: _Work, path: Path) -> Iterator[Trainer | None]:
+    """The steps of `work`, with its state stored between them."""
+    storing, last = True, time.monotonic()
 
-    def trainer(self, plan: Plan, leader: Trainer | None, *, leads: bool) -> Trainer:
-        """A plan's trainer, as far on as its checkpoint."""
-        trainer = Trainer(plan, self._run, leader, leads=leads)
-        if self._folder is None:
-            return trainer
-        path = self._folder / f"{digest(self._context, plan.key(), leads)}.npz"
-        if path.exists():
+    def store_after(seconds: float) -> None:
+        nonlocal storing, last
+        if storing and time.monotonic() - last >= seconds:
             try:
-                trainer.set_state(read_state(path, "checkpoint"))
-                notify(f"Going on after trial {trainer.ensemble.trial:,}, from {path}.")
-            except (AmplearnError, KeyError, TypeError, ValueError) as error:
-                notify(f"The checkpoint {path} cannot be used, so its run starts afresh ({error}).")
-                trainer = Trainer(plan, self._run, leader, leads=leads)
-        self._paths[trainer], self._stored[trainer] = path, trainer.ensemble.trial
-        return trainer
+                state = work.get_state()
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_state(path, "checkpoint", state)
+            except StateError as error:
+                notify(f"This run cannot be stored, so it would start afresh after an interruption. {error}")
+                storing = False
+            last = time.monotonic()
 
-    def store(self, trainers: Sequence[Trainer], share: float = 1.0) -> None:
-        """Store the trainers that have moved on, if this `share` of the time between checkpoints has passed."""
-        if not self._paths or time.monotonic() - self._time < share * CHECKPOINT_SECONDS:
-            return
-        for trainer in trainers:
-            if trainer in self._paths and trainer.ensemble.trial > self._stored[trainer]:
-                try:
-                    self._paths[trainer].parent.mkdir(parents=True, exist_ok=True)
-                    write_state(self._paths[trainer], "checkpoint", trainer.get_state())
-                    self._stored[trainer] = trainer.ensemble.trial
-                except StateError as error:
-                    notify(f"This run cannot be stored, so it would start afresh after an interruption. {error}")
-                    del self._paths[trainer]
-        self._time = time.monotonic()
+    for step in work.steps():
+        store_after(CHECKPOINT_SECONDS)
+        yield step
+    store_after(CHECKPOINT_SECONDS / 10)

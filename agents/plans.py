@@ -174,6 +174,10 @@ class Plan:
         options = {"agent": option_values(self.agent), "task": option_values(self.task)}
         return digest(self.settings(), own | options | {"start": None, "leader": self.leader and self.leader.key()})
 
+    def trainer(self, backend: Backend, leader: "Trainer | None" = None, *, leads: bool = False) -> "Trainer":
+        """Return what takes this plan through its trials on `backend`, behind its `leader`'s trainer."""
+        return Trainer(self, backend, leader, leads=leads)
+
     def new_agent(self, runner: Runner, seed: Seed) -> Agent:
         """Return the ensemble before its first trial, with this runner and seed: fresh, or a copy of `start`."""
         if self.start is None:

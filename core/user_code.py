@@ -4,9 +4,9 @@ import dataclasses
 import dis
 import functools
 import hashlib
+import runpy
 import sys
 import sysconfig
-import runpy
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -60,7 +60,10 @@ def _package(thing: object) -> str:
 
 def _names(code: CodeType) -> list[str]:
     """The globals and attributes that some code names, in its inner functions too."""
-    return [*code.co_names, *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner))]
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
+    ]
 
 
 class _Digest:

@@ -19,7 +19,13 @@ TASKS = {agent: task for agent, (task, _) in _RUNS.items()}
 
 
 def demo(
-    *, agents: int = 100, trials: int = 100, backend: str | Backend = "aer", shots: int | None = None, seed: Seed = None, look_ahead: bool = True,
+    *,
+    agents: int = 100,
+    trials: int = 100,
+    backend: str | Backend = "aer",
+    shots: int | None = None,
+    seed: Seed = None,
+    look_ahead: bool = True,
 ) -> dict[str, Learning]:
     """The Grover and delta learners on the Iowa task, and three projective-simulation agents on the invasion game."""
     shared = int(generator(seed).integers(2**32))

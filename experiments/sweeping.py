@@ -210,9 +210,7 @@ def _stack(
     results: Sequence[dict[str, Any] | Failure],
 ) -> pd.DataFrame:
     scores = [pd.DataFrame(index=[0]) if isinstance(rows, Failure) else pd.DataFrame(rows) for rows in results]
-    settings = pd.DataFrame(
-        [{name: _label(run.get(name)) for name in varied} | {"seed": seed} for run, seed in runs]
-    )
+    settings = pd.DataFrame([{name: _label(run.get(name)) for name in varied} | {"seed": seed} for run, seed in runs])
     errors = np.array([rows.message if isinstance(rows, Failure) else "" for rows in results])
     run = np.repeat(np.arange(len(scores)), [len(rows) for rows in scores])
     stacked = pd.concat(scores, ignore_index=True).assign(error=errors[run])

@@ -126,7 +126,7 @@ class LookAhead:
     """
 
     def __init__(self, trainers: Sequence[Trainer], run: Run, *, enabled: bool = True) -> None:
-        self._run, self._enabled = run, enabled
+        self.trainers, self._run, self._enabled = trainers, run, enabled
         self._scouts = [Scout(trainer, run, None if enabled else "look-ahead is off") for trainer in trainers]
         self._outlooks = [Outlook() for _ in trainers]
         self._reported: set[str] = set()
@@ -134,27 +134,29 @@ class LookAhead:
             for scout in self._scouts:
                 scout.on_answer = run.comparison(scout.trainer.plan.shots)
 
-    def steps(self) -> Iterator[None]:
-        """Run all plans. It yields wherever `get_state` holds all that is needed to go on."""
+    def steps(self) -> Iterator[Trainer | None]:
+        """Run all plans. Wherever `get_state` may be called, yield the trainer that has moved on, or None."""
         if self._enabled:
-            self._follow_ledger()
+            yield from self._follow_ledger()
         while True:
             for scout in self._scouts:
                 while scout.step():
                     self._report(scout)
-                    yield
+                    yield scout.trainer
             waiting = [number for number, scout in enumerate(self._scouts) if scout.next_batch is not None]
             if not waiting:
                 break
             self._send(waiting)
-            yield
+            yield None
         for scout in self._scouts:
             scout.trainer.runner.prefetched = None
 
-    def _follow_ledger(self) -> None:
+    def _follow_ledger(self) -> Iterator[Trainer]:
         """A run without look-ahead took the plans one after another, so it ends in the first that is unfinished."""
         for scout in self._scouts:
-            scout.follow_ledger()
+            for _ in scout.follow_ledger():
+                self._report(scout)
+                yield scout.trainer
             if not scout.trainer.finished():
                 break
         for scout in self._scouts:

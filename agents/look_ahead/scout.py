@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ class Scout:
         self.next_batch: Batch | None = None
         self.on_answer: Callable[[Problem], None] | None = None
         self._next_problem: Problem | None = None
-        self._sent: list[int] | None = None
+        self._sent: dict[str, Any] | None = None  # the batch that it waited at when the last job was sent
         self._in_old_ledger = True
         self._batch = self._numbering(trainer.ensemble)
         trainer.runner.prefetched = self._answer
@@ -87,7 +87,7 @@ class Scout:
             self._in_old_ledger = self._run.remember("paid alone", lambda: self._run.has_paid(problem, shots))
         return self._in_old_ledger
 
-    def follow_ledger(self) -> None:
+    def follow_ledger(self) -> Iterator[None]:
         """Go trial by trial, with the random streams of a simulator, for as long as the ledger has paid for that."""
         trainer = self.trainer
         while trainer.can_play() and self._in_old_ledger:
@@ -96,6 +96,7 @@ class Scout:
                 trainer.runner.prefetched = self._answer if self.obstacle else None
                 for _ in range(max(trials, 1)):
                     trainer.step()
+                yield
         trainer.runner.prefetched = self._answer
 
     def leave_ledger(self) -> None:
@@ -107,9 +108,10 @@ class Scout:
         if self._paid_alone(problem):
             return None
         batch = self._batch(problem, learners)
-        if self.obstacle is None and not batch.found.settled.all():
+        settled = batch.found.settled.all()
+        if self.obstacle is None and self.trusted and not settled:
             self.obstacle = "a copy of it does not behave as the original does"
-        if self.obstacle is not None:
+        if self.obstacle is not None or not settled:
             return None
         if self.on_answer is not None:
             self.on_answer(problem)
@@ -150,7 +152,7 @@ class Scout:
         if not self.trainer.can_play():
             self.next_batch = None
             return False
-        if not self.trusted and self.obstacle is None and self._sent is not None and self._settles_next():
+        if not self.trusted and self.obstacle is None and self._sent_is_settled():
             self._first_trial()
             return True
         trials = self._probe()
@@ -167,15 +169,15 @@ class Scout:
     def expect_job(self) -> None:
         """Note that a job holds the batch at which the ensemble waits."""
         assert self.next_batch is not None
-        self._sent = self.next_batch.labels[0, :LEARNER].tolist()
+        self._sent = {"when": self.next_batch.labels[0, :LEARNER], "keys": self.next_batch.keys}
 
     def _was_sent(self, batch: Batch) -> bool:
         """Whether this call was in the last job, and yet some of its problems were not."""
-        return self._sent == batch.labels[0, :LEARNER].tolist() and not batch.found.shots.all()
+        same_call = self._sent is not None and np.array_equal(self._sent["when"], batch.labels[0, :LEARNER])
+        return same_call and not batch.found.shots.all()
 
-    def _settles_next(self) -> bool:
-        batch = self.next_batch
-        return batch is not None and bool(self.table.find(batch.keys, batch.flat.actions).settled.all())
+    def _sent_is_settled(self) -> bool:
+        return self._sent is not None and bool(self.table.find(self._sent["keys"], 1).settled.all())
 
     def _first_trial(self) -> None:
         """Run a user's classes for real, and see whether they change anything that a copy would share."""
@@ -191,12 +193,13 @@ class Scout:
 
     def get_state(self) -> dict[str, Any]:
         """What `set_state` needs."""
-        own = {"obstacle": self.obstacle, "trusted": self.trusted}
+        own = {"obstacle": self.obstacle, "trusted": self.trusted, "sent": self._sent}
         return own | {"trainer": self.trainer.get_state(), "table": self.table.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Go on from `state`."""
-        self.obstacle, self.trusted, self._in_old_ledger = state["obstacle"], state["trusted"], False
+        self.obstacle, self.trusted, self._sent = state["obstacle"], state["trusted"], state["sent"]
+        self._in_old_ledger = False  # a run with a ledger stores no state
         self.trainer.set_state(state["trainer"])
         self.table.set_state(state["table"])
 

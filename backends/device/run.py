@@ -1,5 +1,7 @@
 """A run on a device: its budget, and the dry run that prices work before any of it is sent."""
 
+import copy
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 FREE_SECONDS = 600.0  # IBM's Open plan, in 28 days
 MAX_PRICED_SECONDS = 10 * FREE_SECONDS  # a dry run of far more could take hours
+NOISE_RANGE = 0.0, 3.0  # the multiples of the calibration's noise between which look-ahead is priced
 
 _T = TypeVar("_T")
 
@@ -54,6 +57,11 @@ class DeviceRun(Run):
     @property
     def spent(self) -> float:
         return self._spent
+
+    def detached(self) -> "DeviceRun":
+        backend = copy.copy(self.backend)
+        backend.options = dataclasses.replace(self.options, budget=None, dry_run=False)
+        return DeviceRun(backend)
 
     def submit(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Job:
         return CheckedJob(self._start([self.backend.request(problem, shots)], generator(seed)), self.record)
@@ -108,6 +116,10 @@ class DeviceRun(Run):
         if not self._performing and (self.budget is not None or self.options.dry_run):
             dry_run = self._dry_run()
             work(dry_run)
+            for noise in NOISE_RANGE if self.options.dry_run and dry_run.looked_ahead else ():
+                dry_run.others.append(self._dry_run())
+                dry_run.others[-1].noise = noise
+                work(dry_run.others[-1])
             self._authorise(dry_run.cost, dry_run.lines())
 
     def perform(self, work: Callable[[Run], _T]) -> _T:
@@ -149,7 +161,11 @@ class DeviceRun(Run):
 
 
 class DryRun(DeviceRun):
-    """Takes a run's place: it answers from the exact solution, and adds up what the device would cost."""
+    """Takes a run's place: it answers from the exact solution, and adds up what the device would cost.
+
+    How far a job of look-ahead reaches depends on its outcomes, so those are drawn under `noise` times the
+    calibration's noise. `others` are dry runs of the same work under other noise, which give the price its range.
+    """
 
     pricing = True
 
@@ -157,7 +173,13 @@ class DryRun(DeviceRun):
         super().__init__(run.backend)
         self.portable = self.costs_money = False
         self.cost = Cost()
+        self.noise = 1.0
+        self.others: list[DryRun] = []
+        self.looked_ahead = False
         self._run = run
+        self._ahead = False
+        self._alone = Cost()  # of the same work, trial by trial
+        self._remarks: dict[str, None] = {}
         self._loop_calls = 0
         self._last_jobs: list[JobPlan] = []
 
@@ -171,7 +193,43 @@ class DryRun(DeviceRun):
 
     def lines(self) -> dict[str, str]:
         """The price in words, under its labels."""
-        return self.cost.lines() if self.cost.jobs else {}
+        if not self.cost.jobs:
+            return {}
+        lines = self.cost.lines()
+        if self.others:
+            costs = [self.cost, *(other.cost for other in self.others)]
+            jobs, seconds = sorted(cost.jobs for cost in costs), sorted(cost.seconds for cost in costs)
+            lines["range"] = (
+                f"{jobs[0]:,} to {jobs[-1]:,} jobs and {seconds[0]:,.0f} to {seconds[-1]:,.0f} QPU seconds, "
+                f"from no noise to {NOISE_RANGE[-1]:g} times the calibration's"
+            )
+            lines["trial by trial"] = f"{self._alone.jobs:,} jobs and {self._alone.seconds:,.0f} QPU seconds"
+        return lines | ({"no look-ahead": "; ".join(self._remarks)} if self._remarks else {})
+
+    def remark(self, text: str) -> None:
+        """Say in the price why some of the work cannot look ahead."""
+        self._remarks[text] = None
+
+    def comparison(self, shots: int | None) -> Callable[[Problem], None] | None:
+        """A function that prices a loop's calls as jobs of their own, or None if that price will not be shown."""
+        calls, jobs = 0, list[JobPlan]()
+
+        def add(problem: Problem) -> None:
+            nonlocal calls, jobs
+            if calls % (1 << (calls // 16).bit_length()) == 0:  # ever fewer are planned, and stand for the next
+                jobs = self.planner.jobs([self.backend.request(problem, shots, deciding=True)])
+            calls += 1
+            self._alone.add(jobs)
+
+        return add if self.options.dry_run and self.noise == 1 else None
+
+    def decide_ahead(self, problems: Sequence[Problem], shots: int | None = None, seed: Seed = None) -> list[Result]:
+        """Price and answer a job of look-ahead, with the arguments of `decide_all`."""
+        self.looked_ahead = self._ahead = True
+        try:
+            return self.decide_all(problems, shots, seed)
+        finally:
+            self._ahead = False
 
     def approve(self, problem: Problem, shots: int | None = None, *, calls: int = 1) -> None:
         self._loop_calls, self._last_jobs = 0, []
@@ -180,6 +238,10 @@ class DryRun(DeviceRun):
         """Do nothing, since the work will be priced as it is done."""
 
     def _start(self, requests: Sequence[Request], rng: np.random.Generator) -> Call:
+        if self._ahead:
+            jobs = self.planner.jobs(requests)
+            self._add(jobs)
+            return self._noisy(requests, jobs, rng)
         self._price(requests)
         return self._exact(requests, rng)
 
@@ -189,12 +251,28 @@ class DryRun(DeviceRun):
         far = self.cost.seconds > max(self.budget or DEFAULT_BUDGET, FREE_SECONDS) and requests[0].deciding
         if not (far and self._last_jobs and self._loop_calls.bit_count() > 1):
             self._last_jobs = self.planner.jobs(requests)
-        self.cost.add(self._last_jobs)
+        self._alone.add(self._last_jobs)
+        self._add(self._last_jobs)
+
+    def _add(self, jobs: Sequence[JobPlan]) -> None:
+        self.cost.add(jobs)
         if self.cost.seconds > (most := max(self.budget or 0, MAX_PRICED_SECONDS)):
             raise BudgetError(
                 f"This needs over {most:,.0f} QPU seconds, so pricing stopped and nothing was sent. Ask for fewer "
                 "trials, problems or shots, or price all of it with a larger --budget (budget= in Python)."
             )
+
+    def _noisy(self, requests: Sequence[Request], jobs: Sequence[JobPlan], rng: np.random.Generator) -> Call:
+        expected = [np.empty_like(request.exact) for request in requests]
+        for block in (block for job in jobs for block in job.blocks):
+            expected[block.request][block.rows] = self.planner.forecast(block, self.noise)
+        shots = jobs[0].shots
+        return FinishedCall(
+            [
+                simulated_job(request.problem, outcomes, shots, sample(outcomes, shots, rng)).result()
+                for request, outcomes in zip(requests, expected, strict=True)
+            ]
+        )
 
     def _exact(self, requests: Sequence[Request], rng: np.random.Generator) -> Call:
         results = []
