@@ -8,10 +8,16 @@ from .delta import QLearning as QLearning
 from .deployment import Learner as Learner
 from .deployment import Policies as Policies
 from .deployment import measure_policies as measure_policies
+from .driver import train_all as train_all
 from .grover import Dong as Dong
 from .grover import Grover as Grover
 from .grover import PersistentGrover as PersistentGrover
 from .hybrid import Hybrid as Hybrid
+from .plans import Ensemble as Ensemble
+from .plans import Move as Move
+from .plans import Plan as Plan
+from .plans import Streams as Streams
+from .plans import Training as Training
 from .projective.base import ProjectiveAgent as ProjectiveAgent
 from .projective.classical import Classical as Classical
 from .projective.classical import Reflecting as Reflecting

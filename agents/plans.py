@@ -153,7 +153,7 @@ class Plan:
         return settings | {name: value for name, value in added.items() if value}
 
     def code(self) -> str | None:
-        """Return a digest of the user's own code in the agent, the task and its environment, or None if there is none."""
+        """Return a digest of the user's own code in the agent, the task and its environment, or else None."""
         values = [*option_values(self.agent).values(), *option_values(self.task).values()]
         code = [type(self), type(self.agent), type(self.task), *filter(callable, values)]
         if not isinstance(self.task, GymTask):

@@ -194,6 +194,7 @@ class Scout:
     def get_state(self) -> dict[str, Any]:
         """What `set_state` needs."""
         own = {"obstacle": self.obstacle, "trusted": self.trusted, "sent": self._sent}
+        own["fixed_draws"] = self.trainer.ensemble.agent.fixed_draws
         return own | {"trainer": self.trainer.get_state(), "table": self.table.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -201,6 +202,7 @@ class Scout:
         self.obstacle, self.trusted, self._sent = state["obstacle"], state["trusted"], state["sent"]
         self._in_old_ledger = False  # a run with a ledger stores no state
         self.trainer.set_state(state["trainer"])
+        self.trainer.ensemble.agent.fixed_draws = self.trainer.ensemble.task.fixed_draws = state["fixed_draws"]
         self.table.set_state(state["table"])
 
 
