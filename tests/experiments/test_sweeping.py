@@ -42,7 +42,7 @@ def test_workers_change_nothing():
 def test_a_journal_resumes_only_the_same_settings(tmp_path, monkeypatch):
     options = SMALL | {"seed": 0, "journal": tmp_path / "journal.sqlite"}
     first = sweep(GRID, **options)
-    monkeypatch.setattr(sweeping, "learn", None)
+    monkeypatch.setattr(sweeping, "train_all", None)
     pd.testing.assert_frame_equal(sweep(GRID, **options), first)
     assert sweep(GRID, damping=0.1, **options)["error"].all()
 
@@ -108,12 +108,17 @@ def test_the_command(amplearn, tmp_path, table):
 
 
 def test_a_device_prices_the_whole_sweep_before_its_first_run():
-    """Each run fits the budget, and two do not."""
+    """Trial by trial, each run fits the budget, and two do not."""
     device = get_backend("fake:fez", budget=9)
     with pytest.raises(AmplearnError, match="over the budget"):
-        sweep({"eta": [0.1, 0.2]}, agent="grover", task="iowa", agents=2, trials=3, backend=device)
+        sweep({"eta": [0.1, 0.2]}, agent="grover", task="iowa", agents=2, trials=3, backend=device, look_ahead=False)
     assert device.spent == 0
-    assert sweep({"eta": [0.1]}, agent="grover", task="iowa", agents=2, trials=3, backend=device)["policy_error"][0] > 0
+    assert (
+        sweep({"eta": [0.1]}, agent="grover", task="iowa", agents=2, trials=3, backend=device, look_ahead=False)[
+            "policy_error"
+        ][0]
+        > 0
+    )
 
 
 def test_a_table_too_large_for_memory_is_refused(monkeypatch):
