@@ -9,7 +9,7 @@ import pandas as pd
 from amplearn.agents.choice import model_names
 from amplearn.core.parallel import run_tasks
 from amplearn.fitting import compare, fit
-from benchmarks.calibration import sessions
+from benchmarks.evidence import sessions
 
 PEOPLE, ON_CORES = 480, 14
 

@@ -8,7 +8,7 @@ import pandas as pd
 from amplearn.agents.choice import get_model, model_names
 from amplearn.fitting import log_likelihood
 from benchmarks.baselines import jax_likelihood
-from benchmarks.calibration import sessions
+from benchmarks.evidence import sessions
 from benchmarks.timing import cpu_seconds
 
 PEOPLE, DRAWS = 20, 2048

@@ -56,7 +56,22 @@ def program_of(model: Model, *, net_only: bool) -> Program:
 
 
 class Likelihood:
-    """A model's log-likelihood for every subject of a table, prepared once for many quick calls."""
+    """A model's log-likelihood for every subject of a table, prepared once for many quick calls.
+
+    Parameters
+    ----------
+    model
+        A model or its name.
+    trials
+        A table of trials, or files or folders that `read_trials` can read.
+    gpu
+        Run on an NVIDIA GPU. It needs the `gpu` extra.
+
+    Attributes
+    ----------
+    subjects : list of str
+        The ids, in the order of the first axis of a call.
+    """
 
     def __init__(self, model: str | Model, trials: Source, *, gpu: bool = False) -> None:
         from amplearn.fitting.compiler.engine import Engine
@@ -68,7 +83,18 @@ class Likelihood:
         self._engine = Engine(self.model, program, list(sessions.values()), gpu=gpu)
 
     def __call__(self, parameters: Floats) -> Floats:
-        """Parameters (subjects, n, k) to log-likelihoods (subjects, n). Sets are scored 16 at a time."""
+        """Score n parameter sets for each subject. A multiple of 16 fills a processor's SIMD lanes.
+
+        Parameters
+        ----------
+        parameters
+            Shape (subjects, n, k), with columns in the order of `model.names`.
+
+        Returns
+        -------
+        numpy.ndarray
+            Log-likelihoods in nats, shape (subjects, n). One that is no number is minus infinity.
+        """
         shape, people, k = np.shape(parameters), len(self.subjects), len(self.model.parameters)
         if len(shape) != 3 or shape[::2] != (people, k):
             raise InputError(f"parameters has shape {shape}, but must be ({people} subjects, n, {k} parameters).")
@@ -89,10 +115,26 @@ def _prepared(model: Model, trials: Source, gpu: bool) -> Likelihood:
 
 
 def log_likelihood(model: str | Model, trials: Source, parameters: Any, *, gpu: bool = False) -> Floats:
-    """The sum of log(P(chosen deck) + 1e-20) over every row of one subject's `trials`.
+    """log L = the sum over trials of log(P(chosen deck) + 1e-20), for one subject.
 
-    `parameters` is an array (..., k) in the model's order, or a mapping or table by name. The result is (...).
+    Parameters
+    ----------
+    model
+        A model or its name.
+    trials
+        One subject's trials: a table, or a file that `read_trials` can read.
+    parameters
+        An array (..., k) in the order of `model.names`, or a mapping or table by name.
+    gpu
+        Run on an NVIDIA GPU. It needs the `gpu` extra.
 
+    Returns
+    -------
+    numpy.ndarray
+        Log-likelihoods in nats, shape (...).
+
+    Examples
+    --------
     >>> trials = pd.DataFrame({"deck": [3, 3], "gain": [50, 50], "loss": [0, 0]})
     >>> np.exp(log_likelihood("baseline", trials, [[0.2, 0.375, 1.0]]))
     array([0.25])

@@ -1,7 +1,6 @@
 """`fit`: each person's maximum-likelihood parameters."""
 
 import math
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ from amplearn.agents.choice import Model, get_models
 from amplearn.core.errors import InputError
 from amplearn.core.parallel import Failure, Scheduler
 from amplearn.fitting.compiler.program import Program, Session
-from amplearn.fitting.inference.pairs import Keys, Models, run_pairs, settled_seed
-from amplearn.fitting.inference.sizes import search_evaluations, seconds
+from amplearn.fitting.inference.pairs import Job, Keys, Models, run_pairs, settled_seed
 from amplearn.fitting.reading.trials import Source, read_trials
 
 _ON_BOUND = 1e-6  # of a parameter's range
@@ -28,6 +26,12 @@ def information_criteria(log_likelihood: Any, free_parameters: Any, trials: Any)
     return 2 * k - 2 * log_likelihood + 2 * k * (k + 1) / spare, k * np.log(n) - 2 * log_likelihood
 
 
+def _evaluations(model: Model) -> int:
+    """The likelihoods that one search may use. benchmarks/search.py measures the quality that they give."""
+    free = int(model.free.sum())
+    return 400_000 * min(max(free, 1), 10) if model.rugged else max(80_000, 1_500 << min(free, 8))
+
+
 def _search(
     model: Model, program: Program, sessions: list[Session], keys: Keys, effort: float, gpu: bool
 ) -> list[dict[str, Any] | str]:
@@ -36,7 +40,7 @@ def _search(
 
     flat = model.with_shapes(**dict.fromkeys(model.names, (1, 1)))  # priors have no say in maximum likelihood
     engine = Engine(flat, program, sessions, gpu=gpu)
-    optima = search(engine, keys, effort * search_evaluations(model))
+    optima = search(engine, keys, effort * _evaluations(model))
     margin = _ON_BOUND * (model.upper - model.lower)
     on_bound = (optima.parameters - model.lower < margin) | (model.upper - optima.parameters < margin)
     names = np.array(model.names)
@@ -66,32 +70,45 @@ def fit(
     journal: str | Path | None = None,
     gpu: bool = False,
 ) -> pd.DataFrame:
-    """The best stable parameters of each model for each subject, a row a pair, in canonical form.
+    """Fit each model to each subject by maximum likelihood, with a seeded global search.
 
-    Beside `log_likelihood`, `aicc` and `bic`, a row holds the `evaluations` spent, the `sensitivity` (nats moved by a
-    relative change of 1e-12 in the parameters), the parameters `on_bound`, whether the fit rests on a `zero_exponent`,
-    and an `error` that is empty unless it failed. `attrs["seed"]` is the seed used.
+    A result depends on the seed, the subject's id and trials, the model and the effort. It does not depend on the
+    workers or on the other subjects.
 
-    `effort` multiplies the usual number of evaluations. A result depends on the seed, the subject's id and trials,
-    the model and the effort, but not on `workers` (all cores by default), a Dask `scheduler` or the other subjects.
-    Finished fits are kept in the file `journal`, from which the same call goes on.
+    Parameters
+    ----------
+    trials
+        A table of trials, or files or folders that `read_trials` can read.
+    models
+        A model or its name, or several.
+    seed
+        By default one is drawn.
+    effort
+        Multiplies the number of likelihood evaluations, up to 100.
+    workers
+        Processes on this machine. By default as many cores as the work is worth.
+    scheduler
+        A Dask client or the address of a scheduler, in place of `workers`.
+    journal
+        A file that stores each fit as it is finished. The same call goes on from it.
+    gpu
+        Run on an NVIDIA GPU. It needs the `gpu` extra.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each subject and model, with a column for each parameter in canonical form. Beside `log_likelihood`,
+        `aicc` and `bic`, a row holds the `evaluations` spent, the `sensitivity` (nats moved by a relative change of
+        1e-12 in the parameters), the parameters `on_bound`, whether the fit rests on a `zero_exponent`, and an `error`
+        that is empty unless it failed. `attrs["seed"]` is the seed used. `FitReport` makes the page.
     """
     table, chosen, seed = read_trials(trials), get_models(models), settled_seed(seed)
     names = list(dict.fromkeys(name for model in chosen for name in model.names))
     if taken := set(names) & set(_COLUMNS):
         raise InputError(f'A parameter cannot be called "{taken.pop()}", which is a column of the fits. Rename it.')
+    job = Job("search", _search, {}, _evaluations, "Fitting")
     results = run_pairs(
-        partial(_search),
-        table,
-        chosen,
-        seconds=lambda model: seconds(search_evaluations(model)),
-        description="Fitting",
-        seed=seed,
-        effort=effort,
-        workers=workers,
-        scheduler=scheduler,
-        journal=journal,
-        gpu=gpu,
+        job, table, chosen, seed=seed, effort=effort, workers=workers, scheduler=scheduler, journal=journal, gpu=gpu
     )
     failed = {"evaluations": 0, "on_bound": "", "zero_exponent": False}
     rows = [
@@ -108,5 +125,5 @@ def fit(
         fits["group"] = fits["subject"].map(people["group"].first())
     else:
         del fits["group"]
-    fits.attrs["seed"] = seed
+    fits.attrs.update(seed=seed, effort=effort, gpu=gpu)
     return fits

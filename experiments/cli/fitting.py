@@ -1,4 +1,4 @@
-"""The options that choose models and change their parameters' ranges."""
+"""`amplearn fit`, `compare` and `reproduce li2020`, and the options that all commands about people share."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,18 +10,12 @@ from cyclopts import Parameter
 from amplearn.agents.choice import Model, get_model, model_names
 from amplearn.core.errors import InputError, look_up
 from amplearn.core.folder import RunFolder, fingerprint, open_run
-from amplearn.core.report import Report
-from amplearn.core.spreadsheet import write_csv
 from amplearn.experiments.cli.data import DataOptions
 from amplearn.experiments.cli.options import AerByDefault, WorkerOptions
-from amplearn.experiments.reports.li2020 import report_li2020
-from amplearn.experiments.studies.li2020 import read_study, reproduce_li2020
 from amplearn.fitting import compare, fit
 from amplearn.fitting.comparison.scores import suitable_models
-from amplearn.fitting.inference.pairs import Resources
-from amplearn.fitting.reports.comparison import report_comparison
-from amplearn.fitting.reports.fits import report_fits
-from amplearn.fitting.trialwise import choices_by_block
+from amplearn.fitting.inference.pairs import Resources, run_settings
+from amplearn.fitting.reports.fits import FitReport
 
 _EXAMPLES = {"--bound": "alpha=0:1", "--fix": "alpha=1"}
 
@@ -85,7 +79,7 @@ class FittingOptions:
     Parameters
     ----------
     effort
-        Multiplies the work for each person and model.
+        Multiplies the CPU or GPU work for each person and model.
     seed
         By default one is drawn and stored.
     out
@@ -99,11 +93,11 @@ class FittingOptions:
 
     def settings(self, models: Sequence[Model], gpu: bool) -> dict[str, object]:
         """What decides the results, as a run records it."""
-        return {"models": list(map(repr, models)), "effort": self.effort, "gpu": gpu}
+        return run_settings(models, self.effort, gpu)
 
     def resources(self, run: RunFolder, gpu: bool) -> Resources:
         """The keywords of a public function, with its journal in the run's folder."""
-        return Resources(effort=self.effort, journal=run.path / "journal.sqlite", gpu=gpu, **self.where.keywords())
+        return Resources(effort=self.effort, journal=run.journal, gpu=gpu, **self.where.keywords())
 
     @contextmanager
     def open(
@@ -139,12 +133,7 @@ def fit_command(
     """
     chosen, trials = models.build(), reading.read(data)
     with options.open("fit", chosen, models.gpu, data=fingerprint(trials)) as (run, resources):
-        fits = fit(trials, chosen, seed=run.seed, **resources)
-        write_csv(fits, run.path / "fits.csv")  # first, so that no fault in the report can cost the fits
-        report = Report(run, "Choice models fitted to each person")
-        status = report_fits(report, fits, choices_by_block(trials, fits), chosen, options.effort)
-        report.write()
-    return status
+        return FitReport(fit(trials, chosen, seed=run.seed, **resources), trials, chosen).write(run)
 
 
 def compare_command(
@@ -172,11 +161,7 @@ def compare_command(
     chosen = models.build(suitable_models(trials))
     settings = {"data": fingerprint(trials), "narrow": narrow, "criteria": criteria}
     with options.open("compare", chosen, models.gpu, **settings) as (run, resources):
-        comparison = compare(trials, chosen, seed=run.seed, narrow=narrow, criteria=criteria, **resources)
-        report = Report(run, "Which model explains the choices?")
-        status = report_comparison(report, comparison)
-        report.write()
-    return status
+        return compare(trials, chosen, seed=run.seed, narrow=narrow, criteria=criteria, **resources).write(run)
 
 
 def li2020_command(
@@ -190,7 +175,8 @@ def li2020_command(
 ) -> int:
     """Li et al.'s comparison of quantum and classical models on 605 people: by their method, then by evidence.
 
-    The whole study takes hours of CPU time. Try it with --people 3 --effort 0.1.
+    The whole study takes hours of CPU time. Try it with --people 3 --effort 0.1. --effort multiplies the CPU
+    work, and --budget limits the QPU seconds of the replay.
 
     Parameters
     ----------
@@ -201,6 +187,8 @@ def li2020_command(
     replayed
         How many fitted people of each group to run through circuits.
     """
+    from amplearn.experiments.studies.li2020 import read_study, reproduce_li2020
+
     chosen, (trials, _) = models.build(["all"]), read_study(data, people)
     settings = {"data": fingerprint(trials), "replayed": replayed} | options.settings(chosen, models.gpu)
     with circuits.open(options.out, "reproduce li2020", settings, options.seed) as (run, backend):
@@ -214,7 +202,4 @@ def li2020_command(
             seed=run.seed,
             **options.resources(run, models.gpu),
         )
-        report = Report(run, "Quantum or classical? The comparison of Li et al. (2020)")
-        status = report_li2020(report, study)
-        report.write()
-    return status
+        return study.write(run)

@@ -1,5 +1,6 @@
 """The model comparison of Li et al. (2020): by their method, by evidence, and through circuits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +14,29 @@ from amplearn.agents.choice import get_model, get_models
 from amplearn.backends import Backend, get_backend
 from amplearn.core.checks import count
 from amplearn.core.errors import InputError
+from amplearn.core.report import Origin, Report, Reported
 from amplearn.experiments.replaying import Replay, replay
-from amplearn.fitting.comparison.groups import rank_models
+from amplearn.experiments.reports.circuits import report_check
+from amplearn.fitting.comparison.groups import UNRESOLVED, rank_models
 from amplearn.fitting.comparison.scores import Comparison, compare
 from amplearn.fitting.inference.pairs import Models, Resources, settled_seed
 from amplearn.fitting.reading import read_fits, read_trials
 from amplearn.fitting.reading.published import MODELS as PAPERS_MODELS
 from amplearn.fitting.reading.sessions import EVERYONE
 from amplearn.fitting.reading.trials import people_of
+from amplearn.fitting.reports.comparison import (
+    TITLES,
+    explain_comparison,
+    gap_sentence,
+    gap_table,
+    overview,
+    ranking_figure,
+    report_convergence,
+    report_frequencies,
+    report_tables,
+    rows_of,
+)
+from amplearn.fitting.reports.people import explain, listed, report_failures
 from amplearn.fitting.search import fit, information_criteria
 
 GROUPS = "controls", "smokers", "pool"
@@ -28,16 +44,26 @@ QUANTUM = "qspp", "qsl"
 
 
 @dataclass(frozen=True)
-class Li2020:
-    """The `published` fits and amplearn's own `fits`, both scored as the paper does, then what goes beyond it.
+class Li2020(Reported):
+    """The study's results. Each subject's id starts with its group. `save` writes the tables and the page.
 
-    Each subject's id starts with its group.
+    Attributes
+    ----------
+    published, fits : pandas.DataFrame
+        The authors' fits and amplearn's own, both scored as the paper does.
+    comparison : Comparison
+        The same people by evidence and by the held-out score.
+    replay : Replay
+        Some of the quantum fits, run through circuits.
+    settings : mapping
+        What decided the result, as `run.json` records it.
     """
 
     published: pd.DataFrame
     fits: pd.DataFrame
     comparison: Comparison
     replay: Replay
+    settings: Mapping[str, object]
 
     @cached_property
     def papers_method(self) -> pd.DataFrame:
@@ -58,6 +84,37 @@ class Li2020:
         # Gaps are listed from the leader down, so the first between the two families is between their best.
         across = gaps[gaps["model"].isin(QUANTUM) != gaps["against"].isin(QUANTUM)]
         return across[across["group"] != EVERYONE].drop_duplicates(["group", "score"]).reset_index(drop=True)
+
+    @property
+    def title(self) -> str:
+        """The heading of the page."""
+        return "Quantum or classical? The comparison of Li et al. (2020)"
+
+    @property
+    def origin(self) -> Origin:
+        """The command that gives this result, with its settings and seed."""
+        return Origin("reproduce li2020", self.settings, self.comparison.seed)
+
+    def describe(self, report: Report) -> int:
+        """Add the findings, tables and figures to `report`. Return 1 if an estimate or a check failed, else 0."""
+        report.finding(_conclusion(self.headline))
+        explain(report, "likelihood")
+        explain_comparison(report)
+        _report_papers_method(report, self)
+        _report_evidence(report, self)
+        report.section("Through circuits")
+        people = self.replay.subjects
+        distance = (people["log_likelihood"] - people["exact_log_likelihood"]).abs().max()
+        report.finding(
+            f"{len(people)} fitted people were replayed, {len(self.replay.trials):,} trials in all. Their "
+            f"log-likelihoods are within {distance:.1g} nats of the model's own."
+        )
+        status = report_check(report, self.replay.check)
+        report.table("replay", people, "Each replayed person.", rows=0)
+        unfitted = self.fits.loc[self.fits["log_likelihood"].isna(), ["subject", "model", "error"]]
+        return max(
+            status, report_failures(report, pd.concat([self.comparison.failures, unfitted]), "They are left out.")
+        )
 
 
 def _labelled(table: pd.DataFrame, group: str) -> pd.DataFrame:
@@ -118,10 +175,29 @@ def reproduce_li2020(
     seed: int | None = None,
     **resources: Unpack[Resources],
 ) -> Li2020:
-    """Compare `models`, by default all, on the controls, the smokers and the pool that `amplearn data fetch` gets.
+    """Compare quantum and classical models on the controls, the smokers and the pool of Li et al. (2020).
 
-    `people` limits each group, and `replayed` of each are run through circuits on `backend`. `resources` is the effort
-    and workers, as `compare` takes them.
+    Parameters
+    ----------
+    data
+        The folder that `amplearn data fetch li2020` filled.
+    models
+        Models or their names, with `qspp` or `qsl` and a classical learning model among them. By default all.
+    people
+        Take only so many of each group, evenly spaced.
+    replayed
+        How many fitted people of each group to run through circuits.
+    backend, shots
+        Where and how to run those circuits, as for `replay`. A budget of QPU seconds belongs to the backend.
+    seed
+        By default one is drawn.
+    **resources
+        `effort`, `workers`, `scheduler`, `journal` and `gpu`, as for `fit`.
+
+    Returns
+    -------
+    Li2020
+        Its main tables are `papers_method` and `headline`.
     """
     chosen, device, seed = get_models(models), get_backend(backend), settled_seed(seed)
     names = {model.name for model in chosen}
@@ -132,9 +208,77 @@ def reproduce_li2020(
     without_last = trials[trials["subject"].duplicated(keep="last")]
     fits = fit(without_last, [model for model in chosen if model.name != "baseline"], seed=seed, **resources)
     circuits = replay_fits(trials, fits, replayed, device, shots, seed)
-    return Li2020(
-        score_as_published(published[published["model"].isin(names)], trials),
-        score_as_published(fits, trials),
-        compare(trials, chosen, seed=seed, criteria=False, **resources),
-        circuits,
+    comparison = compare(trials, chosen, seed=seed, criteria=False, **resources)
+    published = score_as_published(published[published["model"].isin(names)], trials)
+    settings = {**comparison.settings, "replayed": replayed, "backend": device.name, "shots": shots}
+    return Li2020(published, score_as_published(fits, trials), comparison, circuits, settings)
+
+
+def _conclusion(headline: pd.DataFrame) -> str:
+    """What the study shows, in one sentence with no technical term."""
+    resolved = headline[(headline["score"] == "log_evidence") & ~headline["verdict"].str.startswith(UNRESOLVED)]
+    quantum = resolved["model"].isin(QUANTUM)
+    claims = [
+        f"a {family} model explains the choices of the {listed(rows['group'].tolist())} better than any {other} one"
+        for family, other, rows in (
+            ("quantum", "classical", resolved[quantum]),
+            ("classical", "quantum", resolved[~quantum]),
+        )
+        if len(rows)
+    ]
+    if undecided := [group for group in GROUPS if group not in resolved["group"].tolist()]:
+        claims.append(
+            f"this comparison cannot tell whether a quantum or a classical model explains the choices of the "
+            f"{listed(undecided)} better"
+        )
+    return f"Once models are charged for their flexibility, {', and '.join(claims)}."
+
+
+def _report_papers_method(report: Report, study: Li2020) -> None:
+    report.section("By the paper's method")
+    report.text(
+        "The paper takes each person's best fit to all trials but the last, and scores it by AICc and BIC. From those "
+        "it estimates each model's frequency, the share of people who follow it, and its exceedance, the probability "
+        "that it is the most frequent. The authors' own fits are used for the controls and the pool, and new fits for "
+        "all three groups."
     )
+    ranking = study.papers_method
+    for (fits, group), rows in ranking.groupby(["fits", "group"], sort=False):
+        firsts = [
+            f"by {TITLES[str(score)]}, {best['model'].iloc[0]} has the best mean and {commonest['model']} is the most "
+            f"frequent ({commonest['frequency']:.2f})"
+            for score, best in rows.groupby("score", sort=False)
+            for commonest in [best.sort_values("frequency").iloc[-1]]
+        ]
+        report.finding(f"{str(group).capitalize()}, {fits} fits: {'; '.join(firsts)}.")
+    top = ranking[ranking["rank"] <= 3].drop(columns=["people", "wins", "protected_exceedance"])
+    report.table(None, top, "The first three of each ranking.", rows=30)
+    report.table("papers_method", ranking, "All of them.", rows=0)
+    keys = ["group", "subject", "model"]
+    both = study.fits.merge(study.published[[*keys, "log_likelihood"]], on=keys, suffixes=("", "_published"))
+    means = both.groupby(["group", "model"], sort=False)[["log_likelihood", "log_likelihood_published"]].mean()
+    report.table("optima", means.reset_index(), "Mean log-likelihoods of the new and the published fits.", rows=30)
+    report.table("fits", study.fits, "The new fits.", rows=0)
+
+
+def _report_evidence(report: Report, study: Li2020) -> None:
+    report.section("By evidence and held-out score")
+    comparison, criteria = study.comparison, rank_models(study.fits)
+    for gap in study.headline.itertuples():
+        report.finding(f"{str(gap.group).capitalize()}, by {TITLES[str(gap.score)]}: {gap_sentence(gap)}")
+    report_convergence(report, comparison.evidence)
+    report.table(None, gap_table(study.headline), "The best quantum model against the best classical one.")
+    report.table("headline", study.headline, "The same in full.", rows=0)
+    for group in GROUPS:
+        people = rows_of(comparison.ranking, group, "log_evidence")["people"].max()
+        caption = f"The {group} (n = {people}): each mean less the leader's, with the paired 95% interval."
+        report.figure(group, ranking_figure(comparison, group, criteria), caption)
+    gaps = comparison.gaps
+    quantum = gaps[(gaps["model"] == QUANTUM[0]) | (gaps["against"] == QUANTUM[0])]
+    pool = gap_table(quantum[quantum["group"] == GROUPS[-1]])
+    report.table(None, pool, f"{QUANTUM[0]} against each model in the pool, in nats a person.", rows=32)
+    report_frequencies(report, comparison.ranking, list(GROUPS))
+    means = overview(comparison.ranking)
+    report.table(None, means[means["group"].isin(GROUPS)], "Means a person.", rows=60)
+    report.table("priors", comparison.priors, "The stated and the narrow priors.", rows=0)
+    report_tables(report, comparison)

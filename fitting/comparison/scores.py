@@ -1,7 +1,7 @@
 """`compare`: every person's evidence, held-out score, AICc and BIC under every model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.choice import Model, get_models
+from amplearn.core.folder import fingerprint
 from amplearn.core.parallel import Failure, Scheduler
+from amplearn.core.report import Origin, Report, Reported
 from amplearn.fitting.comparison.groups import paired_gaps, rank_models, with_verdicts
-from amplearn.fitting.inference.pairs import Models, Resources, settled_seed
+from amplearn.fitting.inference.pairs import Models, Resources, run_settings, settled_seed
 from amplearn.fitting.likelihood import program_of
 from amplearn.fitting.reading import read_trials
 from amplearn.fitting.reading.long import NET_ONLY
@@ -20,30 +22,54 @@ from amplearn.fitting.sampling import REPLICATES, Posterior, sample_posteriors
 from amplearn.fitting.search import fit
 
 _SAMPLED = ["log_evidence", "standard_error", "held_out", "held_out_error", "bias"]
-_NARROW = ["log_evidence", "held_out"]
+_CONVERGED = ["converged", "held_out_converged"]
+_NARROW = ["log_evidence", "held_out", "held_out_converged"]
 _FITTED = ["log_likelihood", "aicc", "bic"]
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """`evidence` has a row for each person and model. The tables for groups are derived from it.
+class Comparison(Reported):
+    """Each person's scores under each model, and what follows for each group. `save` writes the tables and the page.
 
-    `fits` holds the parameters behind AICc and BIC, as `fit` gives them, or None without the criteria.
+    Attributes
+    ----------
+    evidence : pandas.DataFrame
+        A row for each person and model: `log_evidence` and `held_out` in nats, their errors, whether they have
+        `converged`, the same under the narrow priors, and the criteria.
+    models : sequence of Model
+        The models, with their priors.
+    seed : int
+        The seed that was used.
+    fits : pandas.DataFrame or None
+        The parameters behind AICc and BIC, as `fit` gives them. None without the criteria.
+    settings : mapping
+        What else decided the result, as `run.json` records it.
     """
 
     evidence: pd.DataFrame
     models: Sequence[Model]
     seed: int
     fits: pd.DataFrame | None = None
+    settings: Mapping[str, object] = field(default_factory=dict)
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
-        """The models in order, for each group and score, and whether any is the best. See `with_verdicts`."""
+        """A row for each group, score and model, best first, with its `mean`, its `frequency` and a `verdict`.
+
+        A model is "beaten" if the first leads it by a resolved gap. The first is "best" if all others are beaten, and
+        otherwise it and those are "unresolved".
+        """
         return with_verdicts(rank_models(self.evidence), self.gaps, self.evidence)
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
-        """Each pair's difference, and whether it is resolved. See `paired_gaps`."""
+        """A row for each group, score and pair of models: by how many nats a person `model` is ahead of `against`.
+
+        A `gap` is resolved when it exceeds the sum of four margins: its sampling error (`lower` and `upper` bound the
+        95% interval), the estimator's `bias`, a `missed_peak` of a rugged model, and its prior sensitivity (`sway`).
+        Otherwise the `verdict` names the margin that, added in this order, used it up. It must also be resolved
+        without the people whose estimates are `unconverged`, and they must be fewer than half.
+        """
         return paired_gaps(self.evidence, REPLICATES)
 
     @property
@@ -62,19 +88,33 @@ class Comparison:
         columns = ["model", "parameter", "low", "high", "narrow_low", "narrow_high", "shape_a", "shape_b"]
         return pd.DataFrame(rows, columns=columns)
 
+    @property
+    def title(self) -> str:
+        """The heading of the page."""
+        return "Which model explains the choices?"
+
+    @property
+    def origin(self) -> Origin:
+        """The command that gives this result, with its settings and seed."""
+        return Origin("compare", self.settings, self.seed)
+
+    def describe(self, report: Report) -> int:
+        """Add the findings, tables and figures to `report`. Return 1 if an estimate failed, and otherwise 0."""
+        from amplearn.fitting.reports.comparison import report_comparison
+
+        return report_comparison(report, self)
+
 
 def _scores(result: Posterior | Failure) -> tuple[float | str, ...]:
     if isinstance(result, Failure):
-        return (np.nan,) * len(_SAMPLED) + (result.message,)
-    # A log evidence is too low on average. The allowance for that is what pooling the replicates has just gained.
-    bias = result.log_evidence - float(result.replicates.mean())
-    return result.log_evidence, result.standard_error, result.held_out, result.held_out_error, bias, ""
+        return *[np.nan] * len(_SAMPLED), *[False] * len(_CONVERGED), result.message
+    return *(getattr(result, name) for name in _SAMPLED + _CONVERGED), ""
 
 
 def _sample(trials: pd.DataFrame, models: Sequence[Model], seed: int, resources: Resources) -> pd.DataFrame:
     results = sample_posteriors(trials, models, seed=seed, **resources)
     index = pd.MultiIndex.from_tuples(results, names=["subject", "model"])
-    return pd.DataFrame(map(_scores, results.values()), index, [*_SAMPLED, "error"])
+    return pd.DataFrame(map(_scores, results.values()), index, [*_SAMPLED, *_CONVERGED, "error"])
 
 
 def _first_error(table: pd.DataFrame, stage: str, errors: "pd.Series[str]") -> "pd.Series[str]":
@@ -109,9 +149,27 @@ def compare(
         log_evidence = log Z = log of the likelihood's mean over the prior
         held_out     = log Z(all trials) - log Z(first half)
 
-    Both are in nats, and more is better. `narrow` repeats them under each model's narrow prior, and `criteria` adds
-    the maximum likelihood with AICc and BIC. `effort` multiplies the work for each person. Results are kept in the
-    file `journal` as they arrive, so the same call resumes. A failed estimate is NaN, with its reason in `error`.
+    Both are in nats, and more is better. A failed estimate is NaN, with its reason in `error`.
+
+    Parameters
+    ----------
+    trials
+        A table of trials, or files or folders that `read_trials` can read. A `group` column gives results by group.
+    models
+        Models or their names.
+    narrow
+        Repeat both scores under each model's narrow prior, to see whether a gap rests on the prior.
+    criteria
+        Also fit by maximum likelihood, for AICc and BIC.
+    effort
+        Multiplies the work for each person and model, up to 100.
+    seed, workers, scheduler, journal, gpu
+        As for `fit`.
+
+    Returns
+    -------
+    Comparison
+        Its tables are `evidence`, `ranking` and `gaps`.
     """
     trials, seed = read_trials(trials), settled_seed(seed)
     chosen = get_models(suitable_models(trials) if models is None else models)
@@ -124,12 +182,14 @@ def compare(
             again = _sample(trials, changed, seed, resources)
             narrowed.loc[again.index] = again[_NARROW]
             table["error"] = _first_error(table, "narrow prior", again["error"])
-        table = table.join(narrowed.add_prefix("narrow_"))
+        table = table.join(narrowed.rename(columns={"held_out_converged": "converged"}).add_prefix("narrow_"))
     fits = fit(trials, chosen, seed=seed, **resources) if criteria else None
     if fits is not None:
         best = fits.set_index(["subject", "model"])
         table = table.join(best[_FITTED]).assign(error=_first_error(table, "fit", best["error"]))
     table = table.reset_index()
     table["trials"] = table["subject"].map(trials["subject"].value_counts())
+    table["rugged"] = table["model"].map({model.name: model.rugged for model in chosen})
     table["error"] = table.pop("error")
-    return Comparison(people_of(trials).merge(table, on="subject"), chosen, seed, fits)
+    settings = {"data": fingerprint(trials), "narrow": narrow, "criteria": criteria} | run_settings(chosen, effort, gpu)
+    return Comparison(people_of(trials).merge(table, on="subject"), chosen, seed, fits, settings)

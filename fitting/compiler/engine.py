@@ -9,22 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amplearn.agents.choice.model import Model
-from amplearn.core.checks import Integers
-from amplearn.fitting.compiler.cpu import Processor
-from amplearn.fitting.compiler.kernels import branch
-from amplearn.fitting.compiler.moves import FROM_PRIOR, Move
+from amplearn.core.checks import Floats, Integers
+from amplearn.fitting.compiler.devices import Gpu, Processor
+from amplearn.fitting.compiler.kernels import FROM_PRIOR, STEP, Move, branch
 from amplearn.fitting.compiler.program import Program, Session, pack
 
 # An array on the engine's device: NumPy's, or CuPy's.
 Array: TypeAlias = Any
+_STAY = (Move(STEP, 0, 1e-300, 1e-300),)
 
 
 @dataclass
-class Chains:
-    """Populations of n Metropolis chains, n being a multiple of `moves.GROUP`."""
+class Walkers:
+    """Populations of n Metropolis chains, n being a multiple of `kernels.GROUP`."""
 
     sessions: Integers  # (populations,), whose likelihood each one climbs
-    keys: NDArray[np.uint64]  # (populations,), replaced by every walk
+    keys: NDArray[np.uint64]  # (populations,), replaced by every call of `Engine.mcmc`
     positions: Array  # (populations, n, k), in the unit cube
     scores: Array  # (populations, n), their log-likelihoods
 
@@ -44,13 +44,7 @@ class Engine:
 
     def __init__(self, model: Model, program: Program, sessions: Sequence[Session], *, gpu: bool = False) -> None:
         self.model, self.program = model, program
-        self._device: Any
-        if gpu:
-            from amplearn.fitting.compiler.gpu import Gpu
-
-            self._device = Gpu(program, len(model.parameters))
-        else:
-            self._device = Processor(program, len(model.parameters))
+        self._device = (Gpu if gpu else Processor)(program, len(model.parameters))
         self.xp = self._device.xp
         self._data = tuple(map(self.xp.asarray, pack(program, sessions)))
         self.evaluations = np.zeros(len(sessions), dtype=np.int64)  # spent on each session so far
@@ -74,33 +68,50 @@ class Engine:
             self._device.score(self._data, parameters, scores)
         return scores
 
-    def start(self, sessions: Integers, keys: NDArray[np.uint64], n: int) -> Chains:
+    def start(self, sessions: Integers, keys: NDArray[np.uint64], n: int) -> Walkers:
         """Populations of `n` draws from the prior."""
         shape = (len(sessions), n)
         positions = self.xp.full((*shape, len(self.model.parameters)), 0.5)
-        chains = Chains(sessions, keys, positions, self.xp.full(shape, -np.inf))
-        self.walk(chains, FROM_PRIOR, 1, 1.0)
+        chains = Walkers(sessions, keys, positions, self.xp.full(shape, -np.inf))
+        self.mcmc(chains, FROM_PRIOR, 1, 1.0)
         return chains
 
-    def walk(self, chains: Chains, plan: Sequence[Move], moves: int, power: Any, *, best: Chains | None = None) -> None:
-        """Make `moves` Metropolis steps, in place, towards prior x likelihood^power (one power, or one a population).
+    def rescore(self, chains: Walkers, share: float) -> None:
+        """Set the chains' scores to the log-likelihoods of the first `share` of their sessions' trials."""
+        chains.scores = self.xp.full(chains.scores.shape, -np.inf)  # so that the step, which goes nowhere, is accepted
+        self.mcmc(chains, _STAY, 1, 1.0, share=share)
 
-        `best` is raised, chain by chain, to any better point that was tried.
+    def mcmc(
+        self,
+        chains: Walkers,
+        plan: Sequence[Move],
+        steps: int | Integers,
+        beta: float | Floats,
+        *,
+        share: float = 1.0,
+        best: Walkers | None = None,
+    ) -> None:
+        """Make Metropolis steps, in place, towards prior x likelihood^beta.
+
+        The number of `steps` and the inverse temperature `beta` are each one value, or an array (populations,). The
+        likelihood is that of the first `share` of the trials. `best` is raised, chain by chain, to any better point
+        that was tried.
         """
         xp, record = self.xp, best or chains
         inside = xp.ascontiguousarray(chains.positions.transpose(0, 2, 1)).clip(1e-9, 1 - 1e-9)
         state = (
             xp.asarray(chains.sessions),
             xp.asarray(branch(chains.keys, 0)),
-            xp.zeros(len(chains.keys)) + power,
+            xp.asarray(np.full(len(chains.keys), beta, dtype=float)),
             chains.positions,
             chains.scores,
             record.positions,
             record.scores,
             xp.log(inside / (1 - inside)),
+            xp.asarray(np.full(len(chains.keys), steps, dtype=np.int64)),
         )
         free = np.flatnonzero(self.model.free)
         tables = np.array(_prior_table(self.model)), free, np.array(plan, dtype=float)
-        self._device.walk(self._data, state, (*map(xp.asarray, tables), moves, best is not None))
+        self._device.mcmc(self._data, state, (*map(xp.asarray, tables), float(share), best is not None))
         chains.keys = branch(chains.keys, 1)
-        np.add.at(self.evaluations, chains.sessions, moves * chains.scores.shape[1])
+        np.add.at(self.evaluations, chains.sessions, steps * chains.scores.shape[1])

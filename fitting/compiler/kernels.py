@@ -1,18 +1,43 @@
-"""What is done to a block of parameter sets: scoring it, and moving it by Metropolis steps.
+"""What is done to a block of parameter sets: scoring it, and moving it by MCMC steps.
 
-This is compiled for both devices. A block is 16 sets on a processor, and one set for each thread of a GPU. Chains
-live in the unit cube, which `prior` maps to the bounds. Random numbers are hashes of a key and a counter, so a chain's
-path depends on neither the device nor the other work in a launch.
+This is compiled for both devices. A block is 16 sets in a processor's SIMD lanes, and one set for each thread of a GPU.
+Chains live in the unit cube, which `prior` maps to the bounds. Random numbers are hashes of a key and a counter, so a
+chain's path depends on neither the device nor the other work in a launch.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
 
-from amplearn.fitting.compiler.moves import CLIPPED, GROUP, ODDS, REDRAW
 from amplearn.fitting.compiler.program import TABLE_ROWS
+
+# The kinds of Metropolis move. A search or a sampler lists those it wants in a plan, and each step picks one.
+REDRAW = 0  # new values from the prior
+ODDS = 1  # add size x the difference of two other chains, in log-odds: it follows ridges and nears bounds
+STEP = 2  # add uniform noise of up to size x the range, and reject what leaves the bounds
+CLIPPED = 3  # the same, stopping at the bounds: it reaches them, but samples no posterior
+
+GROUP = 32  # chains that make the same kind of move together, as the threads of a GPU should
+
+
+class Move(NamedTuple):
+    """A move changes one free parameter, and each other one with probability `share`. Its size is log-uniform."""
+
+    kind: int
+    share: float
+    smallest: float = 1.0
+    largest: float = 1.0
+
+
+FROM_PRIOR = (Move(REDRAW, 1),)
+
+
+def whole_groups(chains: float) -> int:
+    """The nearest number of chains that fills whole groups."""
+    return GROUP * max(1, round(chains / GROUP))
+
 
 _GOLDEN, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 _jit = register_jitable(error_model="numpy", forceinline=True)
@@ -123,13 +148,14 @@ def _propose(prior: Any, free: Any, plan: Any, donors: Any, key: Any, seat: int,
 
 
 @_jit
-def walk_block(score: Any, data: Any, chains: Any, rules: Any, population: int, first: int, work: Any) -> None:
-    """Move the chains of one population from `first` on. `Engine.walk` puts `chains` and `rules` together."""
+def mcmc_block(score: Any, data: Any, chains: Any, rules: Any, population: int, first: int, work: Any) -> None:
+    """Move the chains of one population from `first` on. `Engine.mcmc` puts `chains` and `rules` together."""
     (starts, steps, features), (theta, table, out, here, there) = data, work
-    sessions, keys, powers, positions, scores, best_positions, best_scores, donors = chains
-    prior, free, plan, moves, keep_best = rules
-    begin, end = starts[sessions[population]], starts[sessions[population] + 1]
-    (size, lanes), seat, power = theta.shape, first % GROUP, powers[population]
+    sessions, keys, betas, positions, scores, best_positions, best_scores, donors, moves = chains
+    prior, free, plan, share, keep_best = rules
+    begin = starts[sessions[population]]
+    end = begin + int(share * (starts[sessions[population] + 1] - begin))
+    (size, lanes), seat, beta = theta.shape, first % GROUP, betas[population]
     own_steps, own_features, own_donors = steps[begin:end], features[begin:end], donors[population]
     group = branch(keys[population], first // GROUP)
     for lane in range(lanes):
@@ -137,7 +163,7 @@ def walk_block(score: Any, data: Any, chains: Any, rules: Any, population: int, 
         for j in range(size):
             here[j, lane] = there[j, lane] = positions[population, first + lane, j]
 
-    for move in range(moves):
+    for move in range(moves[population]):
         key = branch(group, move)
         _propose(prior, free, plan, own_donors, key, seat, work)
         for j in range(size):
@@ -151,7 +177,7 @@ def walk_block(score: Any, data: Any, chains: Any, rules: Any, population: int, 
                 best_scores[population, first + lane] = new
                 for j in range(size):
                     best_positions[population, first + lane, j] = there[j, lane]
-            gain = power * (new - old) if old > -math.inf else 30.0
+            gain = beta * (new - old) if old > -math.inf else 30.0
             if gain > -40 and uniform(branch(key, 5), seat + lane) < ratio * math.exp(min(gain, 30.0)):
                 out[2, lane] = new
                 for j in range(size):

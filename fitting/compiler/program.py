@@ -21,6 +21,8 @@ from amplearn.fitting.compiler.tracer import Graph, Node, Term, Traced, compute
 
 # This many probabilities of FLOOR or more can be multiplied without underflow, and share one logarithm.
 _TRIALS_A_LOGARITHM = 14
+# The reaction to an outcome is kept for the commonest ones. The last row serves all others, and is filled each time.
+TABLE_ROWS = 16
 _FORMATS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -58,17 +60,12 @@ class Program:
     data: tuple[Node, ...]  # what depends on the data alone, in order
     features: tuple[Node, ...]  # those of `data` that the source reads
     exponents: tuple[int, ...]  # parameters to whose power a payoff is raised: the likelihood can jump at 0
+    digest: str  # of the model's arithmetic, and not of `source`: it identifies the model in journals
 
     @property
     def needs_gain_and_loss(self) -> bool:
         """Whether the net outcome is not enough."""
         return any(node.operation in ("gain", "loss") for node in self.data)
-
-    @property
-    def data_source(self) -> list[list[str]]:
-        """What `source` leaves out of the model: each step of `data`, naming earlier steps by their place."""
-        places: dict[Term, str] = {node: f"#{place}" for place, node in enumerate(self.data)}
-        return [[node.operation, *(places.get(term, repr(term)) for term in node.arguments)] for node in self.data]
 
     def feature_table(self, gains: Floats, losses: Floats, completed: Floats) -> Floats:
         """The `features` argument, (trials, features), from three (trials,) arrays."""
@@ -101,10 +98,11 @@ def _stage(node: Node) -> str:
 
 
 def _write(
-    graph: Graph, parameters: list[Node], start: Mapping[Node, Term], updates: Mapping[Node, Term], chance: Term
+    graph: Graph, parameters: list[Node], start: Mapping[Node, Term], updates: Mapping[Node, Term], probability: Term
 ) -> Program:
     """`start` and `updates` map the state's inputs, four decks at a time, to their first and next values."""
-    nodes = _needed(graph, [chance, *start.values(), *updates.values()])
+    results = [probability, *start.values(), *(updates.get(node, node) for node in start)]
+    nodes = _needed(graph, [probability, *start.values(), *updates.values()])
     names = {node: f"v{index}" if node.arguments else node.operation for index, node in enumerate(nodes)}
     stages = {stage: [node for node in nodes if _stage(node) == stage] for stage in ("setup", "data", "react", "step")}
 
@@ -130,14 +128,14 @@ def _write(
         return [f"{name(n)} = spread(features[trial, {j}])" for j, n in enumerate(features) if n in readers]
 
     in_react = {term for node in stages["react"] for term in node.arguments}
-    in_step = {chance, *updates.values(), *(term for node in stages["step"] for term in node.arguments)}
+    in_step = {probability, *updates.values(), *(term for node in stages["step"] for term in node.arguments)}
     features = [node for node in stages["data"] if node in in_react | in_step]
     tabled = list(enumerate(node for node in stages["react"] if node in in_step))
     react = [*read_features(in_react), *map(assign, stages["react"])]
     react += [f"store(table, row + {column}, {name(node)})" for column, node in tabled]
     step = [*read_features(in_step), *(f"{name(node)} = load(table, row + {column})" for column, node in tabled)]
     step += [assign(node) for node in stages["step"] if node.arguments]
-    step += [f"product = product * {name(chance)}", *set_state(updates)]
+    step += [f"product = product * {name(probability)}", *set_state(updates)]
     source = _SKELETON.format(
         setup="\n    ".join([*map(assign, stages["setup"]), *set_state(start)]),
         exchange="\n        ".join(map(exchange, range(1, DECKS))),
@@ -147,7 +145,7 @@ def _write(
         batch=_TRIALS_A_LOGARITHM,
     )
     exponents = tuple(j for j, node in enumerate(parameters) if node in graph.exponents)
-    return Program(source, len(tabled), tuple(stages["data"]), tuple(features), exponents)
+    return Program(source, len(tabled), tuple(stages["data"]), tuple(features), exponents, graph.digest(results))
 
 
 def _by_name(model: Model, function: str, values: object) -> Mapping[str, Value]:
@@ -157,7 +155,7 @@ def _by_name(model: Model, function: str, values: object) -> Mapping[str, Value]
 
 
 def trace(model: Model) -> Program:
-    """Run the model's functions once on stand-ins. The bounds and the name play no part in the result."""
+    """Run the model's functions once on tracers. The bounds and the name play no part in the result."""
     graph = Graph()
     parameters = [graph.input(f"p{j}", "parameter") for j in range(len(model.parameters))]
     p = Names(f"{model.name} parameter", {n: Traced(graph, [x]) for n, x in zip(model.names, parameters, strict=True)})
@@ -178,12 +176,8 @@ def trace(model: Model) -> Program:
         if name in changes:
             updates.update(zip(nodes, chosen.for_each_deck(changes[name]), strict=True))
     # Two negative numbers, from parameters out of bounds, must not multiply into a likelihood.
-    chance = np.where(probabilities < 0, np.nan, probabilities + FLOOR)
-    return _write(graph, parameters, start, updates, chosen.for_each_deck(chance)[0])
-
-
-# The reaction to an outcome is kept for the commonest ones. The last row serves all others, and is filled each time.
-TABLE_ROWS = 16
+    probability = np.where(probabilities < 0, np.nan, probabilities + FLOOR)
+    return _write(graph, parameters, start, updates, chosen.for_each_deck(probability)[0])
 
 
 class Session(NamedTuple):

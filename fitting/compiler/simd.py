@@ -1,4 +1,4 @@
-"""A Numba type that holds one number for each of 16 parameter sets, so that a processor scores them together.
+"""A SIMD vector type for Numba, with a lane for each of 16 parameter sets, so that a processor scores them together.
 
 It is an LLVM vector, so every operation on it is a vector instruction whatever the optimiser decides. exp, log, sin
 and cos are polynomials, since the C library's take one number at a time. They are good to a few units in the last
@@ -52,7 +52,7 @@ def _binary(instruction: str, *, reflected: bool = False) -> Callable[["_Vector"
 
 
 class _Vector:
-    """Lanes while they are being compiled: arithmetic on it emits instructions."""
+    """A SIMD vector during compilation: arithmetic on it emits LLVM instructions."""
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value

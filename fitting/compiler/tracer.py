@@ -1,7 +1,8 @@
-"""A stand-in for NumPy arrays that records arithmetic instead of doing it, so that it can be compiled."""
+"""The tracer: an array-like that records a model's arithmetic as a graph, so that it can be compiled."""
 
+import hashlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NoReturn
@@ -35,6 +36,10 @@ def compute(operation: str, arguments: Sequence[Value]) -> Value:
         return np.asarray(getattr(np, operation)(*arguments), dtype=float)
 
 
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
 class Graph:
     """Nodes in the order they were made. Equal expressions share a node, and constants are worked out at once."""
 
@@ -45,6 +50,13 @@ class Graph:
     @property
     def nodes(self) -> list[Node]:
         return list(self._nodes.values())
+
+    def digest(self, results: Iterable[Term]) -> str:
+        """A hash of the expressions for `results`, whatever the names, the order and the place of the code."""
+        hashes: dict[Term, str] = {}
+        for node in self.nodes:
+            hashes[node] = _hash(node.operation, *(hashes.get(term, term) for term in node.arguments))
+        return _hash(*(hashes.get(term, term) for term in results))
 
     def input(self, name: str, source: str) -> Node:
         return self._nodes.setdefault((name, ()), Node(name, (), frozenset([source])))
@@ -171,5 +183,7 @@ _REDUCTIONS: dict[str, Callable[[list[Value]], Value]] = {
 def _(values: Traced) -> Traced:
     """As 1 / sum_i exp(v_i - v_j). Only the chosen deck's is compiled, which then needs three exponentials."""
     decks = Traced(values.graph, values.for_each_deck(values)).decks()
-    chances: list[Value] = [1 / (1 + sum(np.exp(other - own) for other in decks if other is not own)) for own in decks]
-    return Traced(values.graph, [chance.terms[0] for chance in chances])
+    probabilities: list[Value] = [
+        1 / (1 + sum(np.exp(other - own) for other in decks if other is not own)) for own in decks
+    ]
+    return Traced(values.graph, [each.terms[0] for each in probabilities])

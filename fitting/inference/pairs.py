@@ -1,36 +1,57 @@
-"""One job for each pair of a subject and a model, on cores, a cluster or a GPU."""
+"""One job for each pair of a subject and a model, on cores, a cluster or a GPU, with its result in a journal."""
 
 import hashlib
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from amplearn.agents.choice import Model
+from amplearn.agents.choice.catalogue import is_built_in
 from amplearn.core.checks import count
 from amplearn.core.errors import InputError
-from amplearn.core.journal import encode
+from amplearn.core.journal import encode, open_journal
 from amplearn.core.parallel import Failure, Scheduler, run_tasks, task_seed
-from amplearn.fitting.compiler.cache import engine_digest
 from amplearn.fitting.compiler.program import Program, Session
+from amplearn.fitting.compiler.tracer import Term
 from amplearn.fitting.likelihood import program_of, sessions_of
 from amplearn.fitting.reading.long import NET_ONLY
-
-if TYPE_CHECKING:
-    from functools import partial
 
 MAX_EFFORT = 100
 # Subjects that share each launch on a GPU at an effort of 1. They take about 4 GB there.
 _GPU_SUBJECTS = 640
+# The journals of version 0.1.0 have this hash of its source in their context.
+_FIRST_RELEASE = "2ebf63000b72e8e048d105b5418b0441e74d58d2dd766ee530202aaaafbf21ce"
 
 Models: TypeAlias = str | Model | Iterable[str | Model]
 Keys: TypeAlias = NDArray[np.uint64]
-# Takes the model, its program, sessions, their keys, the effort and `gpu`. Gives each session a dict, or why it failed.
-Job: TypeAlias = "partial[list[dict[str, Any] | str]]"
+
+
+class Resources(TypedDict, total=False):
+    """How much work to do, and where: the options `effort`, `workers`, `scheduler`, `journal` and `gpu` of `fit`."""
+
+    effort: float
+    workers: int | None
+    scheduler: Scheduler
+    journal: str | Path | None
+    gpu: bool
+
+
+class Job(NamedTuple):
+    """What to do for each subject and model."""
+
+    name: str  # in journals: change it when stored results must no longer be used
+    # Takes the model, its program, sessions, their keys, the effort, `gpu` and then `options`.
+    # Gives each session a dict, or the reason why it failed.
+    function: Callable[..., list[dict[str, Any] | str]]
+    options: dict[str, Any]
+    evaluations: Callable[[Model], float]  # roughly, for one subject at an effort of 1
+    description: str  # for the progress bar
 
 
 def settled_seed(seed: int | None) -> int:
@@ -38,19 +59,44 @@ def settled_seed(seed: int | None) -> int:
     return int(np.random.default_rng().integers(2**32)) if seed is None else count("seed", seed, minimum=0)
 
 
+def run_settings(models: Sequence[Model], effort: float, gpu: bool) -> dict[str, object]:
+    """What decides a fit or a sample besides the data and the seed, as a run folder records it."""
+    settings = {"models": list(map(repr, models)), "effort": float(effort), "gpu": gpu}
+    # A user's model can be edited under the same name and bounds.
+    own = {m.name: _identity(m, program_of(m, net_only=False)) for m in models if not is_built_in(m)}
+    return settings | {"definitions": own} if own else settings
+
+
 def _digest(*parts: object) -> str:
     return hashlib.sha256(encode(parts).encode()).hexdigest()[:24]
 
 
 def _identity(model: Model, program: Program) -> str:
-    return _digest(model.describe(), model.rugged, program.source, program.data_source)
+    return _digest(model.describe(), model.rugged, program.digest)
+
+
+def _first_release_identity(model: Model, program: Program) -> str:
+    """Version 0.1.0 knew a model by its generated source, and by the steps that depend on the data alone."""
+    places: dict[Term, str] = {node: f"#{place}" for place, node in enumerate(program.data)}
+    steps = [[node.operation, *(places.get(term, repr(term)) for term in node.arguments)] for node in program.data]
+    return _digest(model.describe(), model.rugged, program.source, steps)
+
+
+def _migrate(journal: Path, old_context: object, context: object, new_keys: Mapping[str, str]) -> None:
+    """Copy results that were stored under an old context and old keys to the present ones. Nothing is overwritten."""
+    with open_journal(journal, old_context) as old:
+        found = {new_keys[key]: result for key, result in old.results() if key in new_keys}
+    if found:
+        with open_journal(journal, context) as new:
+            present = {key for key, _ in new.results()}
+            new.add((key, result) for key, result in found.items() if key not in present)
 
 
 def _check(effort: float, gpu: bool, workers: int | None, scheduler: Scheduler) -> None:
     if not isinstance(effort, numbers.Real) or not 0 < effort <= MAX_EFFORT:
         raise InputError(f"effort multiplies the usual work, and must be above 0 and at most {MAX_EFFORT}: {effort}.")
     if gpu and scheduler is None:
-        from amplearn.fitting.compiler.gpu import array_library
+        from amplearn.fitting.compiler.devices import array_library
 
         if workers not in (None, 1):
             raise InputError("One process drives the GPU. Give the GPU or a number of workers, not both.")
@@ -62,8 +108,6 @@ def run_pairs(
     trials: pd.DataFrame,
     models: list[Model],
     *,
-    seconds: Callable[[Model], float],
-    description: str,
     seed: int,
     effort: float,
     workers: int | None,
@@ -71,9 +115,10 @@ def run_pairs(
     journal: str | Path | None,
     gpu: bool,
 ) -> dict[tuple[str, str], dict[str, Any] | Failure]:
-    """`job`'s result for each (subject, model name). `seconds` is its rough CPU time at 100 trials and an effort of 1.
+    """`job`'s result for each (subject, model name).
 
-    A result is stored under a hash of all that decides it, so a journal stays good when subjects or models are added.
+    A result is stored under a hash of the subject's trials and the model's priors and arithmetic. So a journal stays
+    good when subjects or models are added, and when code is moved or renamed.
     """
     _check(effort, gpu, workers, scheduler)
     programs = {model.name: program_of(model, net_only=NET_ONLY in trials) for model in models}
@@ -84,25 +129,30 @@ def run_pairs(
     contents = [_digest(batch, [np.stack(sessions[subject]) for subject in batch]) for batch in batches]
 
     tasks: dict[tuple[str, str], tuple[Model, Program, list[Session], Keys, float, bool]] = {}
-    pairs = {}
-    for model in sorted(models, key=seconds, reverse=True):  # so that no core is left alone with a long job
+    pairs, new_keys = {}, {}
+    for model in sorted(models, key=job.evaluations, reverse=True):  # so that no core is left alone with a long job
         program, priors = programs[model.name], _digest(model.describe())
-        identity = _identity(model, program)
+        identity, old_identity = _identity(model, program), _first_release_identity(model, program)
         for batch, content in zip(batches, contents, strict=True):
             keys = np.array([task_seed(seed, subject, priors) for subject in batch], dtype=np.uint64)
             tasks[identity, content] = model, program, [sessions[subject] for subject in batch], keys, effort, gpu
             pairs[identity, content] = [(subject, model.name) for subject in batch]
+            new_keys[encode([old_identity, content])] = encode([identity, content])
 
-    work = sum(map(seconds, models)) * effort * len(trials) / 100
+    context = [job.name, job.options, seed, float(effort), gpu]
+    if journal is not None and Path(journal).exists():
+        _migrate(Path(journal), [f"_{job.name}", job.options, _FIRST_RELEASE, *context[2:]], context, new_keys)
+    # Rough CPU seconds: a likelihood of 100 trials takes under a microsecond.
+    work = sum(0.03 + 6e-7 * job.evaluations(model) for model in models) * effort * len(trials) / 100
     finished = run_tasks(
-        job,
+        partial(job.function, **job.options),
         tasks,
         seconds=max(work / len(tasks), 1e-3),
         workers=1 if gpu and scheduler is None else workers,
         scheduler=scheduler,
         journal=journal,
-        context=[job.func.__name__, job.keywords, engine_digest(), seed, float(effort), gpu],
-        description=description,
+        context=context,
+        description=job.description,
     )
     results: dict[tuple[str, str], dict[str, Any] | Failure] = {}
     for key, outcome in finished.items():
@@ -110,13 +160,3 @@ def run_pairs(
             result = outcome if isinstance(outcome, Failure) else outcome[index]
             results[pair] = Failure(result) if isinstance(result, str) else result
     return {(subject, model.name): results[subject, model.name] for subject in subjects for model in models}
-
-
-class Resources(TypedDict, total=False):
-    """How hard to search and sample, and where. See `fit`."""
-
-    effort: float
-    workers: int | None
-    scheduler: Scheduler
-    journal: str | Path | None
-    gpu: bool

@@ -1,4 +1,9 @@
-"""Tempered sequential Monte Carlo: from the prior to the posterior, gathering the evidence on the way."""
+"""Sequential Monte Carlo: particles go from the prior to the posterior, and their mean weights give the evidence.
+
+The target at each stage is prior x likelihood^beta, and there are two paths. One raises the inverse temperature beta
+from 0 to 1. The other first adds the trials, a few at a time, at beta = 1/2. Both estimate the same evidence, but they
+find different narrow peaks: a peak is wider, and so easier to enter, while few trials count.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,10 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amplearn.core.checks import Booleans, Floats, Integers
-from amplearn.fitting.compiler.engine import Array, Chains, Engine
-from amplearn.fitting.compiler.kernels import branch, uniform
-from amplearn.fitting.compiler.moves import ODDS, REDRAW, STEP, Move, whole_groups
-from amplearn.fitting.inference.sizes import REPLICATES, pooled_error, sampler_size
+from amplearn.fitting.compiler.engine import Array, Engine, Walkers
+from amplearn.fitting.compiler.kernels import ODDS, REDRAW, STEP, Move, uniform
 
 _SMOOTH = (
     Move(ODDS, 1, 0.15, 1),
@@ -20,31 +23,33 @@ _SMOOTH = (
     Move(REDRAW, 0.1),
 )
 _RUGGED = (
-    Move(ODDS, 1, 0.01, 0.3),
+    Move(ODDS, 1, 0.002, 0.3),
     Move(ODDS, 0.5, 0.03, 1),
     Move(ODDS, 0.2, 0.1, 1.5),
-    Move(ODDS, 0, 0.1, 2),
+    Move(ODDS, 0, 0.03, 2),
     Move(STEP, 0.4, 0.003, 0.1),
-    Move(REDRAW, 0),
+    Move(STEP, 0.5, 3e-5, 0.01),  # without steps this fine, a particle that hits a spike never leaves it
+    Move(STEP, 0, 0.001, 0.3),
     Move(REDRAW, 0),
 )
-_SURVIVAL = 0.8  # the effective share of particles that a rise in the likelihood's power leaves
+_SURVIVAL = 0.8  # the effective share of particles that a rise in beta leaves
 _BISECTIONS = 8
-_SECOND_RUN = 3  # its particles, as a multiple of the first run's
+_TRIAL_STAGES, _TRIAL_BETA = 25, 0.5
 _IMPOSSIBLE = -1e300  # stands for minus infinity, from which nothing can be subtracted
 
 
-class Runs(NamedTuple):
-    """What the sampler found for each session."""
+class Batch(NamedTuple):
+    """What one batch of replicates found for each session."""
 
-    log_evidence: Floats  # (sessions, REPLICATES); NaN if no particle had a likelihood
+    log_evidence: Floats  # (sessions, replicates); minus infinity if no particle had a likelihood
     draws: Floats  # (sessions, draws, k)
+    sources: Integers  # (sessions, draws), the replicate that each draw comes from
 
 
-def _next_rise(engine: Engine, gaps: Array, powers: Floats) -> Floats:
-    """How far each session's power may rise. `gaps` (sessions, replicates, n) are log-likelihoods less their peak."""
-    xp, remaining = engine.xp, 1 - powers
-    low, high = xp.asarray(np.log(1e-8 + powers / 50)), xp.asarray(np.log(2 * remaining + powers / 25))
+def _next_rise(engine: Engine, scores: Array, betas: Floats) -> Floats:
+    """How far each session's beta may rise, from its log-likelihoods (sessions, replicates, n)."""
+    xp, remaining, gaps = engine.xp, 1 - betas, scores - scores.max(axis=2, keepdims=True)
+    low, high = xp.asarray(np.log(1e-8 + betas / 50)), xp.asarray(np.log(2 * remaining + betas / 25))
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         weights = xp.exp(xp.exp(middle)[:, None, None] * gaps)
@@ -67,61 +72,84 @@ def _resample(engine: Engine, weights: Array, keys: NDArray[np.uint64], n: int) 
     return found.reshape(-1, n).clip(rows * width, (rows + 1) * width - 1)[:, xp.arange(n) * stride % n]
 
 
-def _renewed(engine: Engine, chains: Chains, picked: Array, which: Booleans, powers: Floats, moves: int) -> Chains:
-    """The `picked` particles of the sessions in `which`, moved."""
-    rows = np.flatnonzero(np.repeat(which, REPLICATES))
-    kept = picked[engine.xp.asarray(rows)]
-    positions = engine.xp.ascontiguousarray(chains.positions.reshape(-1, chains.positions.shape[2])[kept])
-    renewed = Chains(chains.sessions[rows], chains.keys[rows], positions, chains.scores.take(kept))
-    plan = _RUGGED if engine.model.rugged else _SMOOTH
-    engine.walk(renewed, plan, moves, engine.xp.asarray(np.repeat(powers[which], REPLICATES)))
-    return renewed
+def _reweight(engine: Engine, particles: Walkers, log_weights: Array) -> Floats:
+    """Resample each population in place by `log_weights` (populations, n). Return the log of its mean weight."""
+    xp, (_, n, k) = engine.xp, particles.positions.shape
+    peaks = log_weights.max(axis=1)
+    weights = xp.exp(log_weights - peaks[:, None])
+    picked = _resample(engine, weights, particles.keys, n)
+    particles.positions = xp.ascontiguousarray(particles.positions.reshape(-1, k)[picked])
+    particles.scores = particles.scores.take(picked)
+    return engine.to_host(peaks + xp.log(weights.mean(axis=1)))
 
 
-def _draws(engine: Engine, chains: Chains, log_evidence: Floats, draws: int) -> Floats:
-    """Draws from all of each session's replicates, which count in proportion to their evidence."""
-    xp, (_, particles, k) = engine.xp, chains.positions.shape
+def _populations(engine: Engine, particles: Walkers, which: Booleans) -> Walkers:
+    rows = engine.xp.asarray(np.flatnonzero(which))
+    return Walkers(particles.sessions[which], particles.keys[which], particles.positions[rows], particles.scores[rows])
+
+
+def _add_trials(engine: Engine, particles: Walkers, steps: int) -> Floats:
+    """Carry draws from the prior to prior x likelihood^(1/2), in place. Return each population's log normaliser."""
+    xp, total = engine.xp, np.zeros(len(particles.keys))
+    before = xp.zeros(particles.scores.shape)
+    for stage in range(1, _TRIAL_STAGES + 1):
+        share = stage / _TRIAL_STAGES
+        engine.rescore(particles, share)
+        added = xp.where(particles.scores > -np.inf, particles.scores - before, _IMPOSSIBLE)
+        total += _reweight(engine, particles, _TRIAL_BETA * added)
+        engine.mcmc(particles, _RUGGED, max(2, steps // 3), _TRIAL_BETA, share=share)
+        before = xp.maximum(particles.scores, _IMPOSSIBLE / 1e10)
+    return total
+
+
+def _rugged_steps(steps: int, betas: Floats) -> Integers:
+    """Narrow peaks are entered at middling beta. Below it the particles mix at once, and above it they are frozen."""
+    return np.maximum(2, steps // np.select([betas < 0.1, betas < 0.6], [10, 1], 4))
+
+
+def _draws(engine: Engine, particles: Walkers, log_evidence: Floats, draws: int) -> tuple[Floats, Integers]:
+    """Draws from all of each session's replicates, in proportion to their evidence, and the replicate of each."""
+    xp, (_, n, k), replicates = engine.xp, particles.positions.shape, log_evidence.shape[1]
     shares = xp.asarray(np.exp(log_evidence - log_evidence.max(axis=1, keepdims=True)))
-    picked = _resample(engine, xp.repeat(shares, particles, axis=1), chains.keys[::REPLICATES], draws)
-    return engine.to_host(engine.parameters(chains.positions.reshape(-1, k)[picked]))
-
-
-def _temper(engine: Engine, sessions: Integers, keys: NDArray[np.uint64], n: int, moves: int, draws: int) -> Runs:
-    """Replicates of `n` particles for each of `sessions`. They share nothing but their sequence of powers."""
-    xp = engine.xp
-    own_keys = np.stack([branch(keys, replicate) for replicate in range(REPLICATES)], axis=1).ravel()
-    chains = engine.start(np.repeat(sessions, REPLICATES), own_keys, n)
-    runs = Runs(np.zeros((len(keys), REPLICATES)), np.empty((len(keys), draws, len(engine.model.parameters))))
-    active, powers = np.arange(len(keys)), np.zeros(len(keys))
-    while True:
-        scores = xp.maximum(chains.scores, _IMPOSSIBLE).reshape(-1, REPLICATES, n)
-        peaks = scores.max(axis=2)
-        gaps = scores - peaks[..., None]
-        rises = _next_rise(engine, gaps, powers)
-        weights = xp.exp(xp.asarray(rises)[:, None, None] * gaps)
-        runs.log_evidence[active] += engine.to_host(xp.asarray(rises)[:, None] * peaks + xp.log(weights.mean(axis=2)))
-        picked = _resample(engine, weights.reshape(-1, n), chains.keys, n)
-        going, powers = rises < 1 - powers, powers + rises
-        if draws and not going.all():
-            done = _renewed(engine, chains, picked, ~going, powers, moves)
-            runs.draws[active[~going]] = _draws(engine, done, runs.log_evidence[active[~going]], draws)
-        if not going.any():
-            runs.log_evidence[runs.log_evidence < _IMPOSSIBLE * 1e-20] = np.nan
-            return runs
-        chains = _renewed(engine, chains, picked, going, powers, moves)
-        active, powers = active[going], powers[going]
+    picked = _resample(engine, xp.repeat(shares, n, axis=1), particles.keys[::replicates], draws)
+    parameters = engine.parameters(particles.positions.reshape(-1, k)[picked])
+    return engine.to_host(parameters), engine.to_host(picked) // n % replicates
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def sample(engine: Engine, sessions: Integers, keys: NDArray[np.uint64], effort: float, draws: int) -> Runs:
-    """Temper each of `sessions` from its random key, and again with more particles if its replicates disagree."""
-    size = sampler_size(engine.model)
-    n = whole_groups(size.particles * max(effort, math.sqrt(effort)))  # a small effort also takes from the moves
-    moves = max(2, round(size.moves * size.particles * effort / n))
-    runs = _temper(engine, sessions, keys, n, moves, draws)
-    unsure = pooled_error(runs.log_evidence) > size.good_enough / math.sqrt(min(effort, 1))
-    if unsure.any():
-        second = _temper(engine, sessions[unsure], branch(keys[unsure], REPLICATES), _SECOND_RUN * n, moves, draws)
-        both = np.logaddexp(runs.log_evidence[unsure], second.log_evidence + math.log(_SECOND_RUN))
-        runs.log_evidence[unsure], runs.draws[unsure] = both - math.log(1 + _SECOND_RUN), second.draws
-    return runs
+def sample_batch(
+    engine: Engine, sessions: Integers, keys: NDArray[np.uint64], *, n: int, steps: int, draws: int, by_trials: bool
+) -> Batch:
+    """Run the replicates of each of `sessions`, which share nothing but their sequence of betas.
+
+    `keys` (sessions, replicates) seed them. Each has `n` particles, which make up to `steps` MCMC steps at a stage.
+    `by_trials` chooses the path that adds trials.
+    """
+    xp, (size, replicates) = engine.xp, keys.shape
+    particles = engine.start(np.repeat(sessions, replicates), keys.ravel(), n)
+    log_evidence, betas, active = np.zeros(keys.shape), np.zeros(size), np.arange(size)
+    parameters, sources = np.empty((size, draws, len(engine.model.parameters))), np.empty((size, draws), np.int64)
+    if by_trials:
+        log_evidence += _add_trials(engine, particles, steps).reshape(keys.shape)
+        betas += _TRIAL_BETA
+    while True:
+        scores = xp.maximum(particles.scores, _IMPOSSIBLE)
+        rises = _next_rise(engine, scores.reshape(-1, replicates, n), betas)
+        log_weights = xp.asarray(np.repeat(rises, replicates))[:, None] * scores
+        log_evidence[active] += _reweight(engine, particles, log_weights).reshape(-1, replicates)
+        going, betas = rises < 1 - betas, betas + rises
+        if draws or going.any():
+            each = np.repeat(betas, replicates)
+            if engine.model.rugged:
+                engine.mcmc(particles, _RUGGED, _rugged_steps(steps, each), each)
+            else:
+                engine.mcmc(particles, _SMOOTH, steps, each)
+        if going.all():
+            continue
+        if draws:
+            done, finished = active[~going], _populations(engine, particles, np.repeat(~going, replicates))
+            parameters[done], sources[done] = _draws(engine, finished, log_evidence[done], draws)
+        if not going.any():
+            return Batch(np.where(log_evidence > _IMPOSSIBLE * 1e-20, log_evidence, -np.inf), parameters, sources)
+        particles = _populations(engine, particles, np.repeat(going, replicates))
+        active, betas = active[going], betas[going]

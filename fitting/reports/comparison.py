@@ -1,19 +1,20 @@
 """Figures, tables and sentences for a model comparison."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from amplearn.core.figures import COLOURS, literal, panels
 from amplearn.core.report import Report
-from amplearn.fitting.comparison.groups import CERTAIN, UNRESOLVED
-from amplearn.fitting.comparison.scores import Comparison
+from amplearn.fitting.comparison.groups import CERTAIN, NOT_CONVERGED, UNRESOLVED
 from amplearn.fitting.reading.notes import counted
 from amplearn.fitting.reading.sessions import EVERYONE
-from amplearn.fitting.reports.people import label_rows, nats_axis, report_failures
+from amplearn.fitting.reports.people import bayes_factor, explain, label_rows, listed, nats_axis, ratio, report_failures
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 TITLES = {
     "log_evidence": "evidence",
@@ -27,12 +28,29 @@ TITLES = {
 _GROUPS_SHOWN = 6
 
 
+class Tables(Protocol):
+    """What a page shows of a `Comparison`."""
+
+    @property
+    def evidence(self) -> pd.DataFrame: ...
+    @property
+    def ranking(self) -> pd.DataFrame: ...
+    @property
+    def gaps(self) -> pd.DataFrame: ...
+    @property
+    def priors(self) -> pd.DataFrame: ...
+    @property
+    def failures(self) -> pd.DataFrame: ...
+    @property
+    def fits(self) -> pd.DataFrame | None: ...
+
+
 def rows_of(table: pd.DataFrame, group: str, score: str) -> pd.DataFrame:
     """The rows of a ranking, or of a table of gaps, for one group and score."""
     return table[(table["group"] == group) & (table["score"] == score)]
 
 
-def _draw_sampled(axes: Axes, comparison: Comparison, group: str, score: str, order: list[str]) -> None:
+def _draw_sampled(axes: "Axes", comparison: Tables, group: str, score: str, order: list[str]) -> None:
     means = rows_of(comparison.ranking, group, score).set_index("model")["mean"]
     gaps = rows_of(comparison.gaps, group, score)
     gaps = gaps[gaps["model"] == means.idxmax()].set_index("against").reindex(order)
@@ -45,14 +63,14 @@ def _draw_sampled(axes: Axes, comparison: Comparison, group: str, score: str, or
     axes.set_title(f"By {TITLES[score]}")
 
 
-def _draw_criteria(axes: Axes, ranking: pd.DataFrame, group: str, order: list[str]) -> None:
+def _draw_criteria(axes: "Axes", ranking: pd.DataFrame, group: str, order: list[str]) -> None:
     for score, marker, colour in (("aicc", "s", COLOURS[2]), ("bic", "^", COLOURS[3])):
         behind = rows_of(ranking, group, score).set_index("model")["behind"].reindex(order)
         axes.plot(-behind, range(len(order)), marker, color=colour, label=f"{TITLES[score]} / \N{MINUS SIGN}2")
     axes.set_title("By the best fit")
 
 
-def ranking_figure(comparison: Comparison, group: str = EVERYONE, criteria: pd.DataFrame | None = None) -> Figure:
+def ranking_figure(comparison: Tables, group: str = EVERYONE, criteria: pd.DataFrame | None = None) -> "Figure":
     """Each model's distance from the leader. `criteria` is a ranking by AICc and BIC, if not the comparison's own."""
     criteria = comparison.ranking if criteria is None else criteria
     order = rows_of(comparison.ranking, group, "log_evidence")["model"].tolist()
@@ -70,7 +88,7 @@ def ranking_figure(comparison: Comparison, group: str = EVERYONE, criteria: pd.D
     return figure
 
 
-def frequency_figure(ranking: pd.DataFrame, groups: list[str]) -> Figure:
+def frequency_figure(ranking: pd.DataFrame, groups: list[str]) -> "Figure":
     """The share of each group that each model describes, by random-effects selection."""
     order = rows_of(ranking, EVERYONE, "log_evidence")["model"].tolist()
     figure, axes = panels(1, 2, size=(4.4, 1.6 + 0.1 * (1 + len(groups)) * len(order)), sharey=True, sharex=True)
@@ -89,14 +107,75 @@ def frequency_figure(ranking: pd.DataFrame, groups: list[str]) -> Figure:
 
 def gap_sentence(gap: Any) -> str:
     """A row of the table of gaps, in words. Only a resolved gap is called a lead."""
-    sway = "" if pd.isna(gap.sway) else f", sway {gap.sway:.2f}"
-    size = f"{gap.gap:.2f} nats a person (95% interval {gap.lower:.2f} to {gap.upper:.2f}, bias {gap.bias:.2f}{sway})"
+    size = (
+        f"{gap.gap:.2f} nats a person ({bayes_factor(gap.gap)}; 95% interval {gap.lower:.2f} to {gap.upper:.2f} nats)"
+    )
     if gap.verdict.startswith(UNRESOLVED):
         return f"{gap.model} minus {gap.against} is {size}; {gap.verdict}."
     return f"{gap.model} leads {gap.against} by {size}; {gap.verdict}."
 
 
-def _state_leader(report: Report, comparison: Comparison, group: str, score: str) -> None:
+def _conclusion(comparison: Tables) -> str:
+    """What the comparison shows for everyone, in one sentence with no technical term."""
+    ranking, gaps = (rows_of(table, EVERYONE, "log_evidence") for table in (comparison.ranking, comparison.gaps))
+    if ranking.empty:
+        return "No model could be scored on these choices."
+    best = ranking.iloc[0]
+    whose = "this person's choices" if best["people"] == 1 else f"the choices of these {best['people']:,} people"
+    if gaps.empty:
+        return f"Only {best['model']} was scored on {whose}, so there is nothing to compare it with."
+    if tied := ranking.loc[ranking["verdict"] == UNRESOLVED, "model"].tolist():
+        question = f"which of {listed(tied)} explains {whose} best"
+        open_gaps = gaps.loc[(gaps["model"] == best["model"]) & gaps["against"].isin(tied), "verdict"]
+        if (open_gaps == NOT_CONVERGED).all():
+            return f"The computation has not settled {question}: repeat it with a larger --effort."
+        return f"This comparison cannot tell {question}."
+    sentence = (
+        f"{best['model']} explains {whose} best, making a session about {ratio(gaps['gap'].iloc[0])} times as "
+        f"probable as the runner-up, {gaps['against'].iloc[0]}, does"
+    )
+    later = rows_of(comparison.ranking, EVERYONE, "held_out").set_index("model")["verdict"]
+    if later.get(best["model"]) == "beaten":
+        return f"{sentence}, but {later.index[0]} predicts the second half of a session better."
+    return f"{sentence}."
+
+
+def explain_comparison(report: Report) -> None:
+    """The terms of a comparison's findings."""
+    explain(report, "evidence", "nats", "held-out score", "prior", "interval", "converged", "criteria")
+    report.text(
+        "A gap between two models is resolved when it is larger than four margins together. Sampling error is mostly "
+        "the scatter between people, which more people reduce. The estimator's bias is how far too low the sampler's "
+        "estimates may be, and falls with a larger --effort. A quantum model can have a narrow peak, a small range of "
+        "parameters that fit well, which the sampler missed. Prior sensitivity is how much of the gap can go when the "
+        "stated priors are replaced by narrow ones. A gap must also hold without the people whose estimates have not "
+        "converged. Otherwise it is unresolved, and the first of these reasons that suffices is named."
+    )
+
+
+def gap_table(gaps: pd.DataFrame) -> pd.DataFrame:
+    """Rows of the table of gaps, as a page shows them."""
+    table = gaps.assign(factor=gaps["gap"].map(ratio)).rename(
+        columns={"factor": "Bayes factor", "missed_peak": "missed peak", "sway": "prior sensitivity"}
+    )
+    margins = ["lower", "upper", "bias", "missed peak", "prior sensitivity", "unconverged", "verdict"]
+    shown = table[["group", "score", "model", "against", "gap", "Bayes factor", *margins]]
+    return shown.assign(score=shown["score"].map(TITLES)).round(2)
+
+
+def report_convergence(report: Report, evidence: pd.DataFrame) -> None:
+    """Say which estimates have not converged, if any."""
+    scored = evidence[evidence["log_evidence"].notna()]
+    unsettled = scored.loc[~scored.filter(like="converged").all(axis=1), "model"].value_counts()
+    if len(unsettled):
+        counts = listed([f"{counted(people, 'subject')} under {model}" for model, people in unsettled.items()])
+        report.finding(
+            f"An estimate has not converged for {counts} (see the converged columns of evidence.csv). No verdict "
+            "rests on them. A run with a larger --effort settles more."
+        )
+
+
+def _state_leader(report: Report, comparison: Tables, group: str, score: str) -> None:
     ranking, gaps = rows_of(comparison.ranking, group, score), rows_of(comparison.gaps, group, score)
     if ranking.empty:
         return
@@ -125,7 +204,7 @@ def overview(ranking: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index().rename(columns=lambda name: name.replace("_", " "))
 
 
-def report_tables(report: Report, comparison: Comparison, prefix: str = "") -> None:
+def report_tables(report: Report, comparison: Tables, prefix: str = "") -> None:
     """Write a comparison's full tables."""
     report.table(f"{prefix}evidence", comparison.evidence, "Every person's scores under every model.", rows=0)
     report.table(f"{prefix}ranking", comparison.ranking, "Ranks and frequencies by every score.", rows=0)
@@ -134,37 +213,38 @@ def report_tables(report: Report, comparison: Comparison, prefix: str = "") -> N
 
 def report_frequencies(report: Report, ranking: pd.DataFrame, groups: list[str]) -> None:
     """Random-effects selection, and whether it names a most frequent model."""
-    report.figure("frequencies", frequency_figure(ranking, groups), "Random-effects selection under the stated priors.")
+    report.text(
+        "If each person follows one of the models, random-effects selection estimates each model's frequency: the "
+        "share of people who follow it. The protected exceedance is the probability that a model is the most frequent. "
+        "The worst exceedance also allows for the estimator's bias, the narrow priors and unconverged estimates, and "
+        f"must reach {CERTAIN} to name a model."
+    )
+    report.figure("frequencies", frequency_figure(ranking, groups), "Each model's frequency under the stated priors.")
     report.table(
         None,
         _frequency_table(ranking[ranking["group"].isin(groups)]),
-        "The protected exceedance is the chance that a model is the most frequent, given the priors. The worst one "
-        f"also allows for the estimator's bias and the narrow priors, and must reach {CERTAIN} to name a model.",
+        "The model with the highest frequency, and how firmly it has it.",
     )
 
 
-def _report_results(report: Report, comparison: Comparison) -> None:
+def _report_results(report: Report, comparison: Tables) -> None:
     ranking = comparison.ranking
     groups = ranking["group"].unique().tolist()[:_GROUPS_SHOWN]
     order = rows_of(ranking, EVERYONE, "log_evidence")
-    listed = ", ".join(f"{model} {mean:.1f}" for model, mean in zip(order["model"], order["mean"], strict=True))
-    report.finding(f"Mean log evidence in nats, highest first: {listed}.")
+    means = ", ".join(f"{model} {mean:.1f}" for model, mean in zip(order["model"], order["mean"], strict=True))
+    report.finding(f"Mean log evidence in nats, highest first: {means}.")
     for group in groups:
         for score in "log_evidence", "held_out":
             _state_leader(report, comparison, group, score)
     if unshown := ranking["group"].nunique() - len(groups):
         report.finding(f"The results of {counted(unshown, 'more group')} are in ranking.csv and gaps.csv.")
     leaders = ranking[ranking["group"] == EVERYONE].drop_duplicates("score").iloc[2:]
-    if len(leaders) and len(comparison.models) > 1:
+    if len(leaders) and len(order) > 1:
         firsts = (
             f"{model} by {TITLES[score]}" for model, score in zip(leaders["model"], leaders["score"], strict=True)
         )
         report.finding(f"Highest mean, which is not a win: {', '.join(firsts)}.")
-    if not comparison.gaps.empty:
-        report.finding(
-            "Sampling error is mostly the scatter between people, which more people reduce. Bias falls with a larger "
-            "--effort. Sway is how much of a gap can go under the narrow priors."
-        )
+    report_convergence(report, comparison.evidence)
     report.figure(
         "ranking",
         ranking_figure(comparison),
@@ -174,32 +254,26 @@ def _report_results(report: Report, comparison: Comparison) -> None:
     report.table(
         None, overview(ranking), "The verdict by evidence, and means. Lower is better for AICc and BIC.", rows=120
     )
-    report.text(
-        "Evidence is the likelihood averaged over the prior, so a model pays for its flexibility. The held-out score "
-        "is how well the second half of a session is predicted after the first. AICc and BIC only count parameters, "
-        "and favour the quantum models even on noise: see amplearn validate noise."
-    )
     report.section("Which gaps are resolved")
-    report.text(
-        "A gap is resolved when it exceeds the sum of its 95% sampling error, the allowance for the estimator's bias, "
-        "and the sway: the most that it loses when either model or both take the narrow prior."
-    )
     gaps = comparison.gaps
     from_leader = gaps[gaps["model"] == gaps.groupby(["group", "score"])["model"].transform("first")]
-    report.table(None, from_leader[from_leader["group"] == EVERYONE], "The leaders against the rest.", rows=40)
+    shown = gap_table(from_leader[from_leader["group"] == EVERYONE]).drop(columns="group")
+    report.table(None, shown, "The leaders against the rest, in nats a person.", rows=40)
     report.section("If people differ in their model")
     report_frequencies(report, ranking, groups)
 
 
-def report_comparison(report: Report, comparison: Comparison) -> int:
+def report_comparison(report: Report, comparison: Tables) -> int:
     """The whole page of `amplearn compare`, and its exit status."""
+    report.finding(_conclusion(comparison))
+    explain_comparison(report)
     if not rows_of(comparison.ranking, EVERYONE, "log_evidence").empty:
         _report_results(report, comparison)
     report.section("Priors")
     report.table(
         "priors",
         comparison.priors,
-        "Each prior is a Beta distribution between its bounds, flat when both shapes are 1.",
+        "Each prior lies between its bounds. When both shapes are 1 it is flat, and otherwise a Beta distribution.",
         rows=200,
     )
     report.section("Tables")

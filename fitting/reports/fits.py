@@ -2,20 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from amplearn.agents.choice import Model
+from amplearn.agents.choice import Model, get_models
+from amplearn.core.errors import InputError
 from amplearn.core.figures import literal, panels
-from amplearn.core.report import Report
+from amplearn.core.folder import fingerprint
+from amplearn.core.report import Origin, Report, Reported
+from amplearn.core.spreadsheet import write_csv
+from amplearn.fitting.inference.pairs import Models, run_settings
 from amplearn.fitting.reading.notes import counted, quoted
-from amplearn.fitting.reports.people import MODELS_SHOWN
+from amplearn.fitting.reading.trials import Source, read_trials
+from amplearn.fitting.reports.people import MODELS_SHOWN, explain, ratio
+from amplearn.fitting.trialwise import choices_by_block
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _GROUPS_SHOWN = 8
 
 
-def blocks_figure(blocks: pd.DataFrame, models: Sequence[str]) -> Figure:
+def blocks_figure(blocks: pd.DataFrame, models: Sequence[str]) -> "Figure":
     """A row of four decks for everyone, or for each group."""
     groups = blocks["group"].fillna("") if "group" in blocks else pd.Series("", blocks.index)
     parts = list(blocks.groupby(groups, sort=False))
@@ -71,6 +82,20 @@ def _parameters(fits: pd.DataFrame, models: Sequence[Model]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
+def _report_summary(report: Report, summary: pd.DataFrame) -> None:
+    for row in summary.to_dict("records"):
+        report.finding(
+            f"{row['model']}: mean log-likelihood {row['log_likelihood']:.2f} over "
+            f"{counted(row['subjects'], 'subject')}, {row['above_chance']:.2f} above chance (a session is "
+            f"{ratio(row['above_chance'])} times as probable); BIC {row['bic']:.1f}."
+        )
+    report.finding(
+        "Those ratios are not Bayes factors: a flexible model also fits random choices, and AICc and BIC favour the "
+        "quantum models even on noise. Rank models with `amplearn compare`."
+    )
+    report.table("summary", summary, "Means over subjects. Chance is a quarter for each deck.", rows=len(summary))
+
+
 def _report_blocks(report: Report, blocks: pd.DataFrame, models: list[str]) -> None:
     report.section("Observed against predicted choices")
     shown = models[:MODELS_SHOWN]
@@ -91,7 +116,10 @@ def _report_flags(report: Report, fits: pd.DataFrame, effort: float) -> None:
     report.section("How far to trust the fits")
     flags = _flags(fits)
     if bound := int(flags["on_bound"].sum()):
-        report.finding(f"A parameter lies on a bound in {bound:,} of {counted(len(fits), 'fit')} (column on_bound).")
+        report.finding(
+            f"A parameter lies on a bound, an end of its allowed range, in {bound:,} of {counted(len(fits), 'fit')} "
+            "(column on_bound)."
+        )
     if jumps := int(flags["zero_exponent"].sum()):
         report.finding(
             f"An exponent of exactly 0 carries {counted(jumps, 'fit')} (column zero_exponent). There an outcome of 0 "
@@ -107,36 +135,80 @@ def _report_flags(report: Report, fits: pd.DataFrame, effort: float) -> None:
     report.table(None, flags, "Mean likelihood evaluations for each subject, and the number of fits with each flag.")
 
 
-def report_fits(
-    report: Report, fits: pd.DataFrame, blocks: pd.DataFrame, models: Sequence[Model], effort: float
-) -> int:
-    """The page of `amplearn fit`. The status is 1 if a fit failed."""
-    failed, done = fits[fits["error"] != ""], fits[fits["error"] == ""]
-    if len(failed):
-        first = failed.iloc[0]
-        report.finding(
-            f"{len(failed):,} of {counted(len(fits), 'fit')} failed, and the same command tries them again. "
-            f"The first, {first['model']} for subject {quoted(first['subject'])}: {first['error']}",
-            "bad",
+def _conclusion(fits: pd.DataFrame) -> str:
+    """What the finished `fits` show, in one sentence with no technical term."""
+    if fits.empty:
+        return "No model could be fitted to these choices."
+    totals = fits.groupby("model")[["log_likelihood", "trials"]].sum()
+    typical = np.exp(totals["log_likelihood"] / totals["trials"]).sort_values()
+    if len(typical) == 1:
+        found = f"{typical.index[0]} gives the chosen deck a typical probability of {typical.iloc[0]:.0%}"
+    else:
+        found = (
+            f"the models give the chosen deck a typical probability of {typical.iloc[0]:.0%} ({typical.index[0]}) to "
+            f"{typical.iloc[-1]:.0%} ({typical.index[-1]})"
         )
-    if len(done):
-        summary = _summary(done)
-        for row in summary.to_dict("records"):
+    return f"Fitted to {counted(fits['subject'].nunique(), 'subject')}, {found}, where guessing gives 25%."
+
+
+@dataclass(frozen=True)
+class FitReport(Reported):
+    """The tables, figures and page of `amplearn fit`, for a table that `fit` returned. `save` writes them.
+
+    Parameters
+    ----------
+    fits
+        The table, with its `attrs`.
+    trials, models
+        What `fit` was given.
+    """
+
+    fits: pd.DataFrame
+    trials: Source
+    models: Models
+
+    def __post_init__(self) -> None:
+        if not {"seed", "effort", "gpu"} <= self.fits.attrs.keys():
+            raise InputError("These fits do not record their seed and effort. Give the table that `fit` returned.")
+
+    @property
+    def title(self) -> str:
+        """The heading of the page."""
+        return "Choice models fitted to each person"
+
+    @property
+    def origin(self) -> Origin:
+        """The command that gives these fits, with its settings and seed."""
+        settings = run_settings(get_models(self.models), self.fits.attrs["effort"], self.fits.attrs["gpu"])
+        return Origin("fit", {"data": fingerprint(read_trials(self.trials))} | settings, self.fits.attrs["seed"])
+
+    def describe(self, report: Report) -> int:
+        """Add the findings, tables and figures to `report`. Return 1 if a fit failed, and otherwise 0."""
+        fits, models = self.fits, get_models(self.models)
+        if not report.brief:
+            write_csv(fits, report.run.path / "fits.csv")  # first, so that no fault in the page can cost the fits
+        failed, done = fits[fits["error"] != ""], fits[fits["error"] == ""]
+        report.finding(_conclusion(done))
+        if len(failed):
+            first = failed.iloc[0]
             report.finding(
-                f"{row['model']}: mean log-likelihood {row['log_likelihood']:.2f} over "
-                f"{counted(row['subjects'], 'subject')}, {row['above_chance']:.2f} above chance; BIC {row['bic']:.1f}."
+                f"{len(failed):,} of {counted(len(fits), 'fit')} failed, and the same command tries them again. "
+                f"The first, {first['model']} for subject {quoted(first['subject'])}: {first['error']}",
+                "bad",
             )
-        report.finding(
-            "AICc and BIC favour the quantum models even on noise, since they count parameters and not flexibility. "
-            "Rank models with `amplearn compare`."
+        explain(report, "likelihood", "nats", "criteria")
+        if len(done):
+            summary = _summary(done)
+            _report_summary(report, summary)
+            blocks = choices_by_block(read_trials(self.trials), fits)
+            _report_blocks(report, blocks, summary.sort_values("bic")["model"].tolist())
+            _report_flags(report, done, fits.attrs["effort"])
+            report.section("Parameters")
+            parameters = _parameters(done, models)
+            caption = "Each parameter's bounds, its spread over subjects, and the number of fits with it on a bound."
+            report.table("parameters", parameters, caption, rows=len(parameters))
+        report.section("Fits")
+        report.table(
+            "fits", fits, "Of parameter sets that predict alike, one standard set is shown. The file has every digit."
         )
-        report.table("summary", summary, "Means over subjects. Chance is a quarter for each deck.", rows=len(summary))
-        _report_blocks(report, blocks, summary.sort_values("bic")["model"].tolist())
-        _report_flags(report, done, effort)
-        report.section("Parameters")
-        parameters = _parameters(done, models)
-        caption = "Each parameter's bounds, its spread over subjects, and the number of fits with it on a bound."
-        report.table("parameters", parameters, caption, rows=len(parameters))
-    report.section("Fits")
-    report.table("fits", fits, "Parameters are in canonical form, and the file has every digit.")
-    return int(len(failed) > 0)
+        return int(len(failed) > 0)

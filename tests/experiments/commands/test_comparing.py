@@ -1,4 +1,4 @@
-"""`amplearn compare`, `posterior` and `validate`."""
+"""`amplearn compare`, and the mistakes that the commands about people share."""
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ def test_compare_writes_what_the_function_returns(amplearn, data):
     status, out, _ = amplearn("compare", "trials.csv", "--model", MODEL, "--model", "baseline", *QUICK)
     assert status == 0
     assert f"by evidence: no winner among {MODEL}, baseline" in out
-    assert " leads " not in out.splitlines()[1]
+    assert out.startswith(f"This comparison cannot tell which of {MODEL} and baseline explains the choices of these 4")
     written = pd.read_csv(data / "run/evidence.csv")
     expected = compare(data / "trials.csv", [MODEL, "baseline"], seed=1, effort=0.1).evidence
     pd.testing.assert_frame_equal(
@@ -50,41 +50,18 @@ def test_compare_says_so_when_every_estimate_fails(amplearn, data):
     assert len(pd.read_csv(data / "run/failures.csv")) == 4
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning:arviz")
-def test_posterior_writes_differences_and_files_that_arviz_reads(amplearn, data):
-    import arviz
-
-    status, out, _ = amplearn("posterior", "trials.csv", "--model", MODEL, "--fix", "rate=0.5", "--arviz", *QUICK)
-    assert status == 0
-    assert "of 2 converged differences between groups" in out
-    mean = (
-        pd.read_csv(data / "run/groups.csv").set_index(["group", "parameter"]).loc[("<b>x</b>", "consistency"), "mean"]
-    )
-    draws = arviz.from_netcdf(data / "run/groups.nc").posterior["consistency_mean"].sel(group="<b>x</b>")
-    assert float(draws.mean()) == pytest.approx(mean)
-
-
-def test_chains_that_have_not_converged_give_no_difference(amplearn, data, monkeypatch):
-    monkeypatch.setattr("amplearn.fitting.inference.hierarchy._DOUBLINGS", 0)
-    monkeypatch.setattr("amplearn.fitting.inference.hierarchy.CONVERGED", 0.5)
-    status, out, _ = amplearn("posterior", "trials.csv", "--model", MODEL, "--fix", "rate=0.5", *QUICK)
-    assert status == 1
-    assert "have not converged for loss_attention, consistency" in out
-    assert "0 of 0 converged differences" in out
-    assert not pd.read_csv(data / "run/differences.csv")["converged"].any()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "table", "rows"),
-    [
-        (["parameters", "--model", MODEL, "--people", 3, "--params", "fits.csv", *QUICK], "estimates", 3 * 3),
-        (["models", "--model", f"{MODEL},baseline", "--people", 2, "--trials", 40, *QUICK], "confusion", 6 * 2),
-        (["noise", "trials.csv", "--model", MODEL, "--no-criteria", *QUICK], "noise", 3 * 2),
-    ],
-)
-def test_validate(amplearn, data, arguments, table, rows):
-    assert amplearn("validate", *arguments)[0] == 0
-    assert len(pd.read_csv(data / f"run/{table}.csv")) == rows
+def test_a_comparison_saves_the_commands_folder_and_opens_with_a_plain_conclusion(amplearn, data, capsys):
+    sticky = pd.DataFrame({"deck": np.repeat([1, 2, 3, 4], 15), "gain": 100, "loss": [0, 50, 0] * 20})
+    sticky.to_csv("one.csv", index=False)
+    result = compare("one.csv", [MODEL, "baseline"], seed=1, effort=0.1, narrow=False, criteria=False)
+    page = (result.save("run") / "report.html").read_text(encoding="utf-8")
+    conclusion, gap = capsys.readouterr().out.splitlines()[0], result.gaps["gap"][0]
+    assert conclusion.startswith(f"{MODEL} explains this person's choices best, making a session about")
+    assert f" 10^{gap / np.log(10):.0f} times as probable as the runner-up, baseline" in conclusion
+    assert f"a Bayes factor of 10^{gap / np.log(10):.0f}" in page
+    assert page.index("explains this") < page.index("is the Bayes factor") < page.index("A nat is") < page.index("nats")
+    options = "--model", f"{MODEL},baseline", "--no-narrow", "--no-criteria"
+    assert amplearn("compare", "one.csv", *options, *QUICK)[0] == 0
 
 
 @pytest.mark.parametrize(

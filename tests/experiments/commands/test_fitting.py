@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 from amplearn.core.errors import InputError
+from amplearn.core.folder import read_run
 from amplearn.experiments.cli.fitting import ModelOptions
 from amplearn.fitting import fit, read_fits, read_trials, search
+from amplearn.fitting.reports.fits import FitReport
 from tests.fitting.reading.samples import people, saved
 
 IDS = ["007", "=1+1", "<b>x</b>"]
@@ -25,8 +27,11 @@ def test_from_trials_to_fits_to_regressors(amplearn, tmp_path, trials):
     status, out, _ = amplearn(*FIT)
     assert status == 0
     assert "AICc and BIC favour the quantum models even on noise" in out
-    fits = read_fits(tmp_path / "run")
-    pd.testing.assert_frame_equal(fits, fit(trials, MODEL, effort=0.1, seed=1), check_exact=True)
+    fits, again = read_fits(tmp_path / "run"), fit(trials, MODEL, effort=0.1, seed=1)
+    pd.testing.assert_frame_equal(fits, again, check_exact=True)
+    typical = np.exp(fits["log_likelihood"].sum() / 36)
+    assert out.startswith(f"Fitted to 3 subjects, {MODEL} gives the chosen deck a typical probability of {typical:.0%}")
+    assert not read_run(tmp_path / "run").differences(*FitReport(again, trials, MODEL).origin)
     # Whoever only ever chose one deck is predicted perfectly after the first trial.
     assert fits["log_likelihood"][0] == pytest.approx(np.log(0.25), abs=1e-3)
     page = (tmp_path / "run/report.html").read_text()

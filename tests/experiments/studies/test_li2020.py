@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model
+from amplearn.core.folder import read_run
 from amplearn.experiments.studies.li2020 import GROUPS, read_study, score_as_published
 from amplearn.fitting import log_likelihood, read_fits, simulate_people
 from amplearn.fitting.comparison.groups import rank_models
@@ -31,6 +32,8 @@ def test_the_study_on_classical_people_does_not_crown_qspp(amplearn, tmp_path):
         "reproduce", "li2020", "--data", ".", *models, "--effort", 0.05, "--seed", 0, "--out", "run"
     )
     assert status == 0
+    assert out.startswith("Once models are charged for their flexibility,")
+    assert "a quantum model explains" not in out
     assert "Cross-check passed on 360 circuits" in out
     headline = pd.read_csv(tmp_path / "run/headline.csv").query("score == 'log_evidence'")
     assert headline[["group", "model"]].to_numpy().tolist() == [[group, "evl-decay-tic"] for group in GROUPS]
@@ -39,3 +42,11 @@ def test_the_study_on_classical_people_does_not_crown_qspp(amplearn, tmp_path):
     fit = read_fits(tmp_path / "run").query("subject == 'pool 1' and model == 'qspp'")
     session = trials.query("subject == '1' and trial < 60")
     assert log_likelihood("qspp", session, fit) == pytest.approx(fit["log_likelihood"].to_numpy())
+
+    # The budget is in QPU seconds, and changes no CPU work.
+    device = "--backend", "fake:fez", "--shots", 1000, "--budget", 1e-3
+    status, _, error = amplearn(
+        "reproduce", "li2020", "--data", ".", *models, "--effort", 0.01, *device, "--out", "qpu"
+    )
+    assert (status != 0, "budget" in error) == (True, True)
+    assert read_run(tmp_path / "qpu").settings["effort"] == 0.01

@@ -14,7 +14,7 @@ from amplearn.agents.choice import get_model
 from amplearn.fitting import compare, fit, sampling, simulate_people
 from amplearn.fitting.comparison.scores import suitable_models
 from amplearn.fitting.reading import read_trials
-from benchmarks.calibration import dirichlet_evidence, quadrature_evidence
+from benchmarks.evidence import dirichlet_evidence, quadrature_evidence
 
 SMALL = "evl-decay-tic"
 QUICK = {"seed": 1, "effort": 0.1, "workers": 1}

@@ -11,7 +11,11 @@ import pytest
 
 from amplearn.agents.choice import get_model, model_names
 from amplearn.core.errors import InputError
-from amplearn.fitting import fit, log_likelihood
+from amplearn.fitting import fit, log_likelihood, read_trials
+from amplearn.fitting.compiler.engine import Engine
+from amplearn.fitting.compiler.program import trace
+from amplearn.fitting.inference.smc import sample_batch
+from amplearn.fitting.likelihood import sessions_of
 from amplearn.fitting.sampling import sample_posteriors
 from tests.agents.choice.loops import session
 
@@ -22,12 +26,17 @@ PEOPLE = pd.concat([session(1, 3, "a"), session(2, 5, "b")])
 def results(gpu):
     models = map(get_model, model_names()[:17])
     posteriors = sample_posteriors(PEOPLE, "baseline", seed=1, effort=1e-4, draws=5, gpu=gpu).values()
+    model = get_model("qsl")
+    engine = Engine(model, trace(model), list(sessions_of(read_trials(PEOPLE)).values()), gpu=gpu)
+    keys = np.array([[1], [2]], dtype=np.uint64)
+    by_trials = sample_batch(engine, np.arange(2), keys, n=32, steps=2, draws=0, by_trials=True)
     return {
         "scores": [log_likelihood(model, session(0, 20), model.draw(5, seed=0), gpu=gpu) for model in models],
         "fits": fit(
             PEOPLE, get_model("pvl-decay-tic").with_fixed(rate=0.5, loss_weight=1), seed=1, effort=0.01, gpu=gpu
         )["log_likelihood"],
-        "evidence": [[*p.replicates, *p.first_half_replicates] for p in posteriors],
+        "evidence": [value for p in posteriors for value in (*p.replicates, *p.first_half_replicates)],
+        "by_trials": by_trials.log_evidence,
         "draws": [posterior.draws for posterior in posteriors],
     }
 

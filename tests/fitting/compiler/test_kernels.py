@@ -4,7 +4,7 @@ from scipy import stats
 
 from amplearn.agents.choice import get_model
 from amplearn.fitting.compiler.engine import Engine
-from amplearn.fitting.compiler.moves import CLIPPED, ODDS, REDRAW, STEP, Move
+from amplearn.fitting.compiler.kernels import CLIPPED, ODDS, REDRAW, STEP, Move
 from amplearn.fitting.compiler.program import Session, trace
 
 
@@ -13,7 +13,7 @@ def worst_fit(move):
     model, decks = get_model("baseline"), np.array([0, 0, 0, 0, 1, 2, 2])
     engine = Engine(model, trace(model), [Session(decks, np.ones(7), np.ones(7))])
     chains = engine.start(np.array([0]), np.array([2024], dtype=np.uint64), 4096)
-    engine.walk(chains, [move], 300, 1.0)
+    engine.mcmc(chains, [move], 300, 1.0)
     exact = [stats.beta(1 + 4, 3 + 3), stats.beta(1 + 1, 2 + 2), stats.beta(1 + 2, 1)]
     return min(stats.kstest(chains.positions[0, :, j], exact[j].cdf).pvalue for j in range(3))
 
