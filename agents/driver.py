@@ -117,6 +117,8 @@ class _InTurn:
 
     def steps(self) -> Iterator[Trainer]:
         for trainer in self.trainers:
+            while trainer.can_play() and trainer.leap():
+                yield trainer
             while trainer.can_play():
                 trainer.step()
                 yield trainer

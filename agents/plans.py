@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from amplearn.agents.base import Agent
+from amplearn.agents.projective.classical import play_at_once
 from amplearn.agents.registry import configure, name_of
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import MAX_ENTRIES, EpisodicTask, Task
@@ -330,6 +331,22 @@ class Trainer:
             self._scores.add(trial, late=(completed >= late_start(episodes)) & (completed < episodes))
         self._episodes.add(trial.outcome)
         self._history.add(trial)
+
+    def unwatched_trials(self) -> int:
+        """How many of the next trials nobody needs to see one by one. A subclass that overrides `step` says so here."""
+        plan = type(self.plan)
+        plain = type(self).step is Trainer.step and plan.play is Plan.play and plan.finished is Plan.finished
+        return self.plan.trials - self.ensemble.trial if plain else 0
+
+    def leap(self) -> bool:
+        """Run many trials in one go, where a classical agent can, and return whether it could."""
+        trials = 0 if self._history.rows or self.leader else self.unwatched_trials()
+        played = play_at_once(self.ensemble.agent, self.ensemble.task, trials) if trials else None
+        if played is not None:
+            numbers = self.ensemble.trial + np.arange(len(played[0]))
+            self._scores.add_many(*played, late=numbers >= late_start(self.plan.trials))
+            self.ensemble.trial += len(numbers)
+        return played is not None
 
     @property
     def length(self) -> int:

@@ -106,6 +106,20 @@ class TrialScores:
         if self._filled == self._shape[0]:
             self._flush()
 
+    def add_many(self, efficiency: Floats, reward: Floats, late: Booleans) -> None:
+        """Record trials of an agent without circuits, (trials, learners), as `add` would. `late` is (trials,)."""
+        if not self._buffers:
+            self._buffers = {name: np.empty(self._shape) for name in ("efficiency", "reward")}
+        while len(late):
+            fitting = min(len(late), self._shape[0] - self._filled)
+            rows = slice(self._filled, self._filled + fitting)
+            self._buffers["efficiency"][rows], self._buffers["reward"][rows] = efficiency[:fitting], reward[:fitting]
+            self._late[rows] = late[:fitting, None]
+            efficiency, reward, late = efficiency[fitting:], reward[fitting:], late[fitting:]
+            self._filled += fitting
+            if self._filled == self._shape[0]:
+                self._flush()
+
     def _flush(self) -> None:
         late = self._late[: self._filled]
         block: dict[str, Floats] = {}

@@ -11,12 +11,12 @@ import numpy as np
 
 from amplearn.agents.look_ahead.scout import Scout
 from amplearn.agents.look_ahead.search import Candidates, Forecast, Search
-from amplearn.agents.look_ahead.shots import LEARNER, TRIAL, keys_of
+from amplearn.agents.look_ahead.shots import LEARNER, TRIAL, keys_of, row_fields
 from amplearn.agents.plans import Trainer
 from amplearn.agents.registry import name_of
 from amplearn.agents.runner import restored_problem, stored_problem
 from amplearn.backends.base import Result
-from amplearn.backends.device.options import DEFAULT_SHOTS
+from amplearn.backends.device.options import DEFAULT_SHOTS, Request
 from amplearn.backends.device.run import DryRun
 from amplearn.backends.run import Run
 from amplearn.core.checks import Floats, Integers
@@ -29,6 +29,9 @@ WINDOW = 5.0  # no learner is served further ahead of its slowest than this many
 URGENCY = 4.0  # how strongly the learners that are behind are favoured
 MARGIN = 0.85  # the quicker plans aim to end after this share of the slowest one's jobs
 
+# A dry run that has simulated this many trials and planned this many jobs goes on by samples: it plans two jobs, and
+# lets them stand for up to as many as it has priced. It plans the last few again.
+_PRICED_TRIALS, _PRICED_JOBS, _SAMPLED_JOBS, _LAST_JOBS = 60_000, 6, 2, 4
 _LEAST_REACH = 1e-3
 _COST_ROWS, _COST_SHOTS, _COST_AGE = 240, 32, 8  # how the cost of a row is measured, and after how many jobs again
 _FITTED_ROWS = 4000
@@ -130,6 +133,8 @@ class LookAhead:
         self._scouts = [Scout(trainer, run, None if enabled else "look-ahead is off") for trainer in trainers]
         self._outlooks = [Outlook() for _ in trainers]
         self._reported: set[str] = set()
+        self._simulated = self._priced = self._unsampled = 0
+        self._jobs_left = 0.0
         if isinstance(run, DryRun):
             for scout in self._scouts:
                 scout.on_answer = run.comparison(scout.trainer.plan.shots)
@@ -146,7 +151,8 @@ class LookAhead:
             waiting = [number for number, scout in enumerate(self._scouts) if scout.next_batch is not None]
             if not waiting:
                 break
-            self._send(waiting)
+            if not (isinstance(self._run, DryRun) and self._skip(self._run, waiting)):
+                self._send(waiting)
             yield None
         for scout in self._scouts:
             scout.trainer.runner.prefetched = None
@@ -162,6 +168,21 @@ class LookAhead:
         for scout in self._scouts:
             scout.leave_ledger()
 
+    def _skip(self, run: DryRun, waiting: Sequence[int]) -> bool:
+        """Let the last job of a long dry run stand for several more, and return whether it did."""
+        if self._priced >= _PRICED_JOBS:
+            run.foresee(self._jobs_left)
+        jobs = min(self._priced, int(self._jobs_left) - _LAST_JOBS)
+        if self._simulated < _PRICED_TRIALS or self._priced < _PRICED_JOBS or self._unsampled or jobs < 1:
+            return False
+        run.repeat_last(jobs)
+        for number in waiting:
+            outlook = self._outlooks[number]
+            self._scouts[number].skip(round(jobs * outlook.pace), outlook.forecast.outcomes)
+            outlook.position = None
+        self._priced, self._unsampled = self._priced + jobs, _SAMPLED_JOBS
+        return True
+
     def _report(self, scout: Scout) -> None:
         if self._enabled and scout.obstacle is not None:
             plan = scout.trainer.plan
@@ -175,8 +196,9 @@ class LookAhead:
     def _send(self, waiting: Sequence[int]) -> None:
         """Plan a job, or take the stored plan. Nothing else is read from the plan's making, so both give one run."""
         run, scouts = self._run, [self._scouts[number] for number in waiting]
-        waits_at = b"".join(scout.next_batch.keys.tobytes() for scout in scouts if scout.next_batch)
-        job = run.remember(f"look-ahead {hashlib.sha256(waits_at).hexdigest()[:16]}", lambda: self._plan(waiting))
+        waits_at = " ".join(Request(scout.next_batch.flat).key() for scout in scouts if scout.next_batch)
+        name = f"look-ahead {hashlib.sha256(waits_at.encode()).hexdigest()[:16]}"
+        job = run.remember(name, lambda: self._plan(waiting))
         for number, outlook in zip(waiting, job["outlooks"], strict=True):
             self._outlooks[number] = Outlook.restored(outlook)
         parts = [(part["plan"], *_unpacked(part)) for part in job["parts"]]
@@ -215,6 +237,8 @@ class LookAhead:
         for number, outlook in outlooks.items():
             outlook.share = max(outlook.share / total, 0.01 / len(waiting))
             rows += self._choose(number, searches[number], left[number], len(waiting))
+        self._simulated += sum(search.simulated for search in searches.values())
+        self._priced, self._unsampled, self._jobs_left = self._priced + 1, max(self._unsampled - 1, 0), most - 1
         shots = self._common_shots([part for part in rows if self._scouts[part.plan].table.shots is None])
         parts = [_packed(part, self._scouts[part.plan].table.shots or shots) for part in rows]
         return {"parts": parts, "outlooks": [asdict(outlook) for outlook in outlooks.values()]}
@@ -294,8 +318,7 @@ class LookAhead:
 def _packed(rows: _Rows, shots: int) -> dict[str, Any]:
     """Rows for the ledger. Of a field that is the same in all of them, one row is kept."""
     stored = stored_problem(rows.flat)
-    signature: Any = rows.flat.signature
-    same = [name for name, _ in signature[1] if (stored["fields"][name] == stored["fields"][name][:1]).all()]
+    same = [name for name, values in row_fields(rows.flat).items() if (values == values[:1]).all()]
     stored["fields"] |= {name: stored["fields"][name][:1] for name in same}
     copies = np.ceil(rows.shots / shots).astype(np.int16)
     numbers = {"labels": rows.labels.astype(np.int32), "copies": copies, "shots": shots}

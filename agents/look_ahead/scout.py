@@ -10,9 +10,10 @@ import numpy as np
 
 from amplearn.agents.look_ahead.shots import LEARNER, Found, Keys, ShotTable, in_shape, keys_of, labels_of
 from amplearn.agents.plans import Ensemble, Trainer
-from amplearn.agents.runner import Measurement
+from amplearn.agents.runner import Measurement, restored_problem, stored_problem
+from amplearn.backends.base import pick
 from amplearn.backends.run import Run
-from amplearn.core.checks import Integers, option_names
+from amplearn.core.checks import Floats, Integers, option_names
 from amplearn.core.user_code import digest
 from amplearn.qcircuits import Problem
 
@@ -130,6 +131,8 @@ class Scout:
 
         def answer(problem: Problem, batch: Batch) -> Measurement:
             if not batch.found.settled.all():
+                if not self.trusted:  # a job's plan must be able to hold a user's own kind of problem
+                    restored_problem(stored_problem(batch.flat))
                 raise _Unsettled(problem, batch)
             return batch.found.measurement
 
@@ -165,6 +168,23 @@ class Scout:
                 self.trainer.step()
         self.table.forget(self.trainer.ensemble.trial)
         return trials > 0
+
+    def skip(self, trials: int, expected: Callable[[Floats], Floats]) -> None:
+        """In a dry run, go so many trials on without jobs. Rows without shots draw from their `expected` outcomes."""
+
+        def answer(problem: Problem, learners: Integers | None) -> Measurement:
+            flat, _, _, found = self._batch(problem, learners)
+            outcomes = expected(flat.exact())
+            valid = outcomes.sum(axis=1)
+            action = np.where(found.settled, found.measurement.action, pick(outcomes, self.trainer.runner.rng))
+            if self.on_answer is not None:
+                self.on_answer(problem)
+            return in_shape(Measurement(action, outcomes / valid[:, None], valid), problem)
+
+        self.trainer.runner.prefetched, end = answer, self.trainer.ensemble.trial + trials
+        while self.trainer.ensemble.trial < end and self.trainer.can_play():
+            self.trainer.step()
+        self.trainer.runner.prefetched = self._answer
 
     def expect_job(self) -> None:
         """Note that a job holds the batch at which the ensemble waits."""

@@ -83,12 +83,15 @@ class Search:
         (learners,): the first trial for which each lacks a shot, or `horizon`.
     advance
         (learners,): how many trials each can expect to go on from there, if all candidates are sent.
+    simulated
+        The trials that its rollouts have run.
     """
 
     scout: Scout
     forecast: Forecast
     horizon: int
     candidates: list[Candidates] = field(default_factory=list)
+    simulated: int = 0
 
     def __post_init__(self) -> None:
         self._agents = self.scout.trainer.plan.agents
@@ -119,8 +122,8 @@ class Search:
         """Gather the rows that each learner reaches with at least its `floor`, in about so many simulated trials."""
         paths: dict[int, tuple[float, Path]] = dict.fromkeys(range(self._agents), (1.0, ()))
         while paths:
-            trials -= _Rollout(self, floor, paths).run()
-            waiting = enumerate(self._detours if trials > 0 else [])
+            self.simulated += _Rollout(self, floor, paths).run()
+            waiting = enumerate(self._detours if self.simulated < trials else [])
             best = {learner: heapq.heappop(detours) for learner, detours in waiting if detours}
             paths = {learner: (-negative, path) for learner, (negative, path) in best.items()}
 

@@ -1,7 +1,9 @@
 """Shots that were taken ahead of their trial, each kept for one trial, learner and problem."""
 
 import functools
+import re
 import zlib
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,21 +42,25 @@ def labels_of(rows: int, trial: int, call: int, agents: int, learners: Integers 
     return labels
 
 
+def row_fields(flat: Problem) -> dict[str, NDArray[Any]]:
+    """The fields that have an entry for each row."""
+    return {name: getattr(flat, name) for name in flat._fields}
+
+
 @functools.lru_cache(maxsize=64)
-def _multipliers(signature: Any, columns: int) -> Keys:
-    kind, *shapes = signature
-    rng = np.random.default_rng(zlib.crc32(repr((kind.__name__, shapes)).encode()))
+def _multipliers(signature: Hashable, columns: int) -> Keys:
+    """Odd numbers that depend on a problem's kind, but not on the module of its class."""
+    rng = np.random.default_rng(zlib.crc32(re.sub(r"<class '[^']*\.", "", repr(signature)).encode()))
     return rng.integers(2**64, size=columns, dtype=np.uint64) | np.uint64(1)
 
 
 def keys_of(flat: Problem, labels: Integers) -> Keys:
     """A 64-bit hash of each row's label and numbers."""
-    signature: Any = flat.signature
-    columns = [getattr(flat, name).reshape(len(labels), -1) for name, _ in signature[1]]
+    columns = [values.reshape(len(labels), -1) for values in row_fields(flat).values()]
     numbers = np.concatenate(columns, axis=1) + 0.0  # which also turns -0 into 0
     bits = np.ascontiguousarray(numbers).view(np.uint64)
     words = np.concatenate([(bits + 2 ** (_DROPPED_BITS - 1)) >> _DROPPED_BITS, labels.view(np.uint64)], axis=1)
-    multipliers = _multipliers(signature, words.shape[1])
+    multipliers = _multipliers(flat.signature, words.shape[1])
     words += multipliers
     for shift in 30, 27:
         words *= multipliers

@@ -178,6 +178,7 @@ class DryRun(DeviceRun):
         self.looked_ahead = False
         self._run = run
         self._ahead = False
+        self._last_ahead: list[JobPlan] = []
         self._alone = Cost()  # of the same work, trial by trial
         self._remarks: dict[str, None] = {}
         self._loop_calls = 0
@@ -231,6 +232,14 @@ class DryRun(DeviceRun):
         finally:
             self._ahead = False
 
+    def repeat_last(self, times: int) -> None:
+        """Price so many more jobs like the last one of look-ahead."""
+        self._add(self._last_ahead, times)
+
+    def foresee(self, jobs: float) -> None:
+        """Stop if so many more such jobs are far past what is priced. Learners get more predictable, hence "far"."""
+        self._require_priceable(jobs * sum(job.seconds for job in self._last_ahead) / 10)
+
     def approve(self, problem: Problem, shots: int | None = None, *, calls: int = 1) -> None:
         self._loop_calls, self._last_jobs = 0, []
 
@@ -239,9 +248,9 @@ class DryRun(DeviceRun):
 
     def _start(self, requests: Sequence[Request], rng: np.random.Generator) -> Call:
         if self._ahead:
-            jobs = self.planner.jobs(requests)
-            self._add(jobs)
-            return self._noisy(requests, jobs, rng)
+            self._last_ahead = self.planner.jobs(requests)
+            self._add(self._last_ahead)
+            return self._noisy(requests, self._last_ahead, rng)
         self._price(requests)
         return self._exact(requests, rng)
 
@@ -254,9 +263,11 @@ class DryRun(DeviceRun):
         self._alone.add(self._last_jobs)
         self._add(self._last_jobs)
 
-    def _add(self, jobs: Sequence[JobPlan]) -> None:
-        self.cost.add(jobs)
-        if self.cost.seconds > (most := max(self.budget or 0, MAX_PRICED_SECONDS)):
+    def _add(self, jobs: Sequence[JobPlan], times: int = 1) -> None:
+        self._require_priceable(self.cost.add(jobs, times).seconds)
+
+    def _require_priceable(self, seconds: float) -> None:
+        if seconds > (most := max(self.budget or 0, MAX_PRICED_SECONDS)):
             raise BudgetError(
                 f"This needs over {most:,.0f} QPU seconds, so pricing stopped and nothing was sent. Ask for fewer "
                 "trials, problems or shots, or price all of it with a larger --budget (budget= in Python)."
