@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from amplearn.backends.base import Backend, Estimate, Job, Result
 from amplearn.backends.crosscheck import CrossCheck
 from amplearn.core.checks import Seed
+from amplearn.core.journal import decode, encode, open_journal
 from amplearn.qcircuits.problem import Problem
 from amplearn.qcircuits.synthesis import Synthesis
 
@@ -118,6 +119,23 @@ class Run(Backend):
             A function that returns numbers, text, arrays, lists and dicts.
         """
         return compute()
+
+    def stored(self, key: str, compute: Callable[[], Any]) -> Any:
+        """Return `compute()`, or what the journal holds of it. A run that costs money relies on its ledger instead.
+
+        Parameters
+        ----------
+        key, compute
+            As in `remember`.
+        """
+        if self.journal is None or self.costs_money:
+            return compute()
+        with open_journal(self.journal, key) as journal:
+            found = dict(journal.results())
+            if not found:
+                found = {key: encode(compute())}
+                journal.add(found.items())
+        return decode(found[key])
 
     def has_paid(self, problem: Problem, shots: int | None = None) -> bool:
         """Return whether `decide` would find a job for these arguments in the ledger."""

@@ -7,7 +7,6 @@ from typing import Annotated, Any, get_args, get_origin
 
 from cyclopts import App, Parameter
 
-from amplearn.core.report import Report
 from amplearn.experiments import studies
 from amplearn.experiments.cli.options import BackendOptions, by_commas
 
@@ -41,28 +40,20 @@ def _command_for(name: str, study: Callable[..., studies.Study]) -> Callable[...
     own = {
         option: _option(parameter)
         for option, parameter in inspect.signature(study).parameters.items()
-        if option not in ("backend", "shots", "seed")
+        if option not in ("backend", "shots", "seed", "journal")
     }
 
     def reproduce(
         *, running: BackendOptions = BackendOptions(), seed: int | None = None, out: Path | None = None, **given: Any
     ) -> int:
-        from amplearn.experiments.studies.pages import PAGES
-        from amplearn.experiments.studies.report import report_study
-
         settings = {option: parameter.default for option, parameter in own.items()} | given
-        with running.open(out, f"reproduce {name}", settings, seed) as (run, backend):
-            result = study(**settings, backend=backend, shots=running.shots, seed=run.seed)
-            title, about, pictures, captions = PAGES[name]
-            report = Report(run, title)
-            status = report_study(report, result, about, pictures(result.tables), captions)
-            report.write()
-        return status
+        with running.open(out, f"reproduce {name}", settings, seed) as (folder, run):
+            return study(**settings, backend=run, shots=running.shots, seed=folder.seed).write(folder)
 
     *shared, _ = inspect.signature(reproduce).parameters.values()
     vars(reproduce)["__signature__"] = inspect.Signature([*own.values(), *shared])
     reproduce.__annotations__ = {option: own[option].annotation for option in own} | reproduce.__annotations__
-    reproduce.__doc__ = f"{inspect.getdoc(study)}{_SHARED_HELP}"
+    reproduce.__doc__ = (inspect.getdoc(study) or "").partition("\nbackend, shots\n")[0] + _SHARED_HELP
     return reproduce
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from amplearn.agents.base import Agent
-from amplearn.agents.runner import Runner
+from amplearn.agents.driver import train_all
+from amplearn.agents.plans import Plan, Streams, Training
 from amplearn.agents.tasks.base import Task
-from amplearn.agents.training import late_start, mean_and_error, train
+from amplearn.agents.training import late_start, mean_and_error
 from amplearn.backends import Backend, CrossCheck
 from amplearn.core.checks import Floats, count, generator
 from amplearn.experiments.studies.claims import Test
@@ -21,12 +21,19 @@ MAX_AGENTS = 10_000
 MIN_TRIALS, MAX_TRIALS = 3, 100_000
 MAX_TURNS = 50_000_000  # of all settings together
 
+_Key = TypeVar("_Key")
+
 
 class Record(NamedTuple):
     """An ensemble's `efficiency`, (trials, learners), and the cross-check of its circuits."""
 
     efficiency: Floats
     check: CrossCheck | None
+
+    @classmethod
+    def of(cls, training: Training) -> "Record":
+        """From the result of an `Ensemble.plan`."""
+        return cls(training.history["efficiency"], training.check)
 
     @property
     def late(self) -> Floats:
@@ -54,18 +61,15 @@ class Ensemble:
         count("trials", self.trials, minimum=MIN_TRIALS, maximum=MAX_TRIALS)
         count("settings x agents x trials", settings * self.agents * self.trials, maximum=MAX_TURNS)
 
-    def start(self, backend: Backend, task: Task, agent: Agent) -> Runner:
-        """Reset the task and the agent."""
-        task_rng, runner_rng, agent_rng = generator(self.seed).spawn(3)
-        task.reset(self.agents, task_rng)
-        runner = Runner(backend, shots=self.shots, calls=self.trials, seed=runner_rng)
-        agent.reset(task.spaces, self.agents, runner, agent_rng)
-        return runner
+    def streams(self, offset: int = 0) -> Streams:
+        """The random streams that all settings share, or with an `offset` those of a second agent."""
+        task, runner, agent = generator(self.seed + offset).spawn(3)
+        return Streams(task, agent, runner)
 
-    def learn(self, backend: Backend, task: Task, agent: Agent) -> Record:
-        """Train one ensemble."""
-        runner = self.start(backend, task, agent)
-        return Record(np.array([trial.efficiency for trial in islice(train(agent, task), self.trials)]), runner.check)
+    def plan(self, task: Task, agent: Agent, *keep: str) -> Plan:
+        """The plan of one setting, which keeps its efficiencies and whatever else is named."""
+        kept = "efficiency", *keep
+        return Plan(agent, task, self.agents, self.trials, shots=self.shots, seed=self.streams(), keep=kept)
 
     def hedged(self, tests: Iterable[Test], records: Collection[Record]) -> Iterator[Test]:
         """The tests, with no error smaller than one shot could make. A few shots that all agree prove little."""
@@ -73,6 +77,11 @@ class Ensemble:
         least = max(1 / (self.shots or 1) / record.early.size for record in records) if sampled and records else 0.0
         for test in tests:
             yield test._replace(measured=test.measured._replace(error=max(test.measured.error, least)))
+
+
+def train_each(plans: Mapping[_Key, Plan], backend: Backend) -> dict[_Key, Training]:
+    """Run all settings as one piece of work, so that on a device they share its jobs."""
+    return dict(zip(plans, train_all(list(plans.values()), backend), strict=True))
 
 
 def curve_table(records: Mapping[Any, Record]) -> pd.DataFrame:
@@ -83,7 +92,7 @@ def curve_table(records: Mapping[Any, Record]) -> pd.DataFrame:
                 setting._asdict()
                 | {"trial": np.arange(len(record.efficiency)) + 1}
                 | mean_and_error("efficiency", record.efficiency)
-                | {"spread": spread(record.efficiency).mean(axis=1)}
+                | {"agents": record.efficiency.shape[1], "spread": spread(record.efficiency).mean(axis=1)}
             )
             for setting, record in records.items()
         ),

@@ -1,26 +1,45 @@
-"""What every study returns, and how it gets to its backend."""
+"""What every study starts from, and the result that it returns."""
 
-from collections.abc import Callable, Iterable, Sequence
+import numbers
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from amplearn.backends import Backend, CrossCheck, Run
-from amplearn.core.checks import Seed, count, generator, number
+from amplearn.backends import CrossCheck, Run, get_backend
+from amplearn.core.checks import count, generator, number
 from amplearn.core.errors import InputError
-from amplearn.experiments.studies.claims import Claim, Test, judge
+from amplearn.core.report import Origin, Report, Reported
+from amplearn.experiments.reports.circuits import report_check
+from amplearn.experiments.studies.claims import CONFIDENCE, CONTROL, FAILS, HOLDS, Claim, Test, judge
+
+if TYPE_CHECKING:
+    from amplearn.experiments.studies.pictures import Picture
 
 MIN_SAMPLES = 4  # learners or problems; fewer give no usable error bar
 MAX_LEVELS = 32  # values of one setting
+_TONES: dict[frozenset[str], Literal["good", "bad"]] = {frozenset([HOLDS]): "good", frozenset([FAILS]): "bad"}
 
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Study:
-    """The result of a study. A column `x_error` is the standard error of `x`.
+class Page(NamedTuple):
+    """A study's name, and its report's title, opening paragraph, figures, tables' captions and names of rules."""
+
+    name: str
+    title: str
+    about: str
+    pictures: Callable[[Mapping[str, pd.DataFrame]], Iterable["Picture"]]
+    captions: Mapping[str, str]
+    rules: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Study(Reported):
+    """The result of a study. `save` writes its report. A column `x_error` is the standard error of `x`.
 
     Attributes
     ----------
@@ -38,28 +57,80 @@ class Study:
     evidence: pd.DataFrame
     tables: dict[str, pd.DataFrame]
     check: CrossCheck | None
+    page: Page
+    made_by: Origin
 
-    @classmethod
-    def of(
-        cls, claims: Iterable[Claim], tests: Iterable[Test], checks: Iterable[CrossCheck | None], **tables: pd.DataFrame
-    ) -> "Study":
+    @property
+    def title(self) -> str:
+        device = self.check and self.check.device
+        return f"{self.page.title}, on {device.name}" if device else self.page.title
+
+    @property
+    def origin(self) -> Origin:
+        return self.made_by
+
+    def describe(self, report: Report) -> int:
+        report.text(self.page.about)
+        report.section("Claims")
+        self._describe_verdicts(report)
+        report.section("Figures")
+        for picture in self.page.pictures(self.tables):
+            report.figure(*picture)
+        report.section("Evidence")
+        report.text(
+            f"A claim holds under a condition if the {CONFIDENCE:.0%} interval of its measure, from low to high, lies"
+            " inside the predicted range. It fails if the interval lies outside, and is otherwise unresolved. Intervals are"
+            " not adjusted for the number of tests. Columns that end in error are standard errors."
+        )
+        report.table("claims", self.claims, "The verdicts above. The statements are paraphrases.", rows=0)
+        report.table(None, self.claims[["claim", "statement", "measure"]].drop_duplicates(), "What was measured.")
+        report.table("evidence", self.evidence, "Each measurement.", rows=len(self.evidence))
+        report.section("Tables")
+        for name, table in self.tables.items():
+            report.table(name, table, self.page.captions[name], rows=50 if len(table) <= 50 else 5)
+        if self.check is None:
+            report.text("The backend ran no circuit, so it has no cross-check.")
+            return 0
+        return report_check(report, self.check)
+
+    def _describe_verdicts(self, report: Report) -> None:
+        names = {CONTROL: "classical control", **(self.page.rules or {})}
+        for statement, own in self.claims.groupby("statement", sort=False):
+            lines = [f"{statement} [{own['source'].iloc[0]}]"]
+            for verdict, rules in own.groupby("verdict", sort=False)["rule"]:
+                where = (
+                    "verdict" if set(own["rule"]) == {"default"} else ", ".join(names.get(rule, rule) for rule in rules)
+                )
+                lines.append(f"  {where}: {verdict}")
+            kinds = frozenset(own.loc[own["rule"] != CONTROL, "verdict"])
+            report.finding("\n".join(lines), _TONES.get(kinds, "neutral"))
+
+
+class Setup:
+    """A study's run and seed, from the `arguments` that its function was called with.
+
+    `seed` is one number, which the dry run, a resumed run and the settings that are compared all start from.
+    """
+
+    def __init__(self, page: Page, arguments: Mapping[str, Any]) -> None:
+        settings = dict(arguments)
+        self.run = Run.of(get_backend(settings.pop("backend")), settings.pop("journal", None))
+        given = self.run.seeded(settings.pop("seed"))
+        given = secrets.randbits(32) if given is None else given
+        self.seed = int(generator(given).integers(np.iinfo(np.int64).max))
+        stated = int(given) if isinstance(given, numbers.Integral) else None
+        self._page = page
+        self._origin = Origin(f"reproduce {page.name}", settings | {"backend": self.run.name}, stated)
+
+    def study(
+        self,
+        claims: Iterable[Claim],
+        tests: Iterable[Test],
+        checks: Iterable[CrossCheck | None],
+        **tables: pd.DataFrame,
+    ) -> Study:
         """Judge the claims, and merge the cross-checks."""
-        return cls(*judge(claims, tests), tables, CrossCheck.merge(checks))
-
-
-def is_exact(backend: Backend) -> bool:
-    """Whether the backend runs no circuits, so that a study can be large."""
-    return backend.exact
-
-
-def fixed_seed(backend: Backend, seed: Seed) -> int:
-    """A seed that can be used again: by a rehearsal, a resumed run, and settings that are to be compared."""
-    return int(generator(Run.of(backend).seeded(seed)).integers(np.iinfo(np.int64).max))
-
-
-def priced(backend: Backend, work: Callable[[Backend], _T]) -> _T:
-    """Do `work`, once a device has agreed to the price of all of it."""
-    return Run.of(backend).perform(work)
+        return Study(*judge(claims, tests), tables, CrossCheck.merge(checks), self._page, self._origin)
 
 
 def distinct(name: str, values: Iterable[_T]) -> list[_T]:

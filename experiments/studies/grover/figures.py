@@ -12,10 +12,9 @@ from matplotlib.colors import LightSource, Normalize
 from matplotlib.figure import Figure
 
 from amplearn.core.checks import Floats
-from amplearn.core.figures import COLOURS, band, literal, panels
-from amplearn.experiments.studies.grover.curves import BASES, ETAS, OSCILLATING, SENSIBLE, Curve, rows_of
-from amplearn.experiments.studies.grover.regions import START
-from amplearn.experiments.studies.report import Z95, Picture, lettered, shades, shared_legend
+from amplearn.core.figures import COLOURS, band, distinct, literal, panels
+from amplearn.experiments.studies.grover.curves import BASES, ETAS, OSCILLATING, SENSIBLE, START, Curve, rows_of
+from amplearn.experiments.studies.pictures import Picture, lettered, shades, shared_legend
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -139,12 +138,12 @@ def _draw(panel: Axes, tables: Tables, curve: Curve, measure: str, colour: Any, 
     exact, points = rows_of(tables["curves"], curve), rows_of(tables["points"], curve)
     panel.plot(exact["utility"], exact[measure], color=colour, linewidth=1.3, label=label or "exact")
     backend = points["backend"].iloc[0]
-    source = "reference (no circuits)" if backend == "reference" else f"circuits on {literal(backend)}"
+    source = f"circuits on {literal(backend)}" if points["circuits"].iloc[0] else f"{literal(backend)} (no circuits)"
     style: dict[str, Any] = {"fmt": "o", "markersize": 3, "elinewidth": 0.8, "color": colour if label else COLOURS[1]}
     panel.errorbar(
         points["utility"],
         points[measure],
-        Z95 * points[f"{measure}_error"],
+        points[f"{measure}_error"],
         label=None if label else source,
         **style,
     )
@@ -183,14 +182,14 @@ def sweep_figure(tables: Tables, measure: str) -> Figure:
 def iowa_figure(curves: pd.DataFrame) -> Figure:
     """The chance of a good deck, for each learner."""
     figure, (axes,) = panels(size=(5.6, 3.7))
-    for (agent, utility), own in curves.groupby(["agent", "utility"], sort=False):
+    for number, ((agent, utility), own) in enumerate(curves.groupby(["agent", "utility"], sort=False)):
         label = f"{'Grover' if agent == 'grover' else 'delta rule'}, " + (
             "tuned" if utility == "tuned" else f"$u = {utility}$"
         )
-        style = {"color": "0.15", "linestyle": "--"} if agent == "delta" else {}
-        band(axes, own["trial"], own["efficiency"], own["efficiency_error"], label=label, **style)
+        style = {"color": "0.15", "linestyle": "--"} if agent == "delta" else distinct(number)
+        band(axes, own["trial"], own["efficiency"], own["efficiency_error"], own["agents"], label=label, **style)
     axes.axhline(0.5, color="0.6", linestyle=":", linewidth=1)
-    axes.set(xlabel="Trial", ylabel="Chance of deck C or D", ylim=(0, 1.02))
+    axes.set(xlabel="Trial", ylabel="Probability of deck C or D", ylim=(0, 1.02))
     shared_legend(figure, 2)
     return figure
 
@@ -210,7 +209,7 @@ def noise_figure(fits: pd.DataFrame) -> Figure:
 def pictures(tables: Tables) -> Iterator[Picture]:
     """The figures of `grover_landscape`."""
     plane, curves = tables["plane"], tables["curves"]
-    points = "Lines are exact. Points come from the backend, with 95% bars if it took shots."
+    points = "Lines are exact. Points come from the backend, with bars of one standard error if it took shots."
     yield Picture("delta", delta_figure(tables["delta"]), "The delta rule's first update of the chosen deck.")
     yield Picture(
         "plane", plane_figure(plane), "The Grover learner's first update. Red makes the chosen deck likelier."

@@ -1,6 +1,7 @@
 """Areshenkoff's critique of the Grover learner: its figures, and a test of each claim."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,25 @@ from amplearn.agents.choice import get_model
 from amplearn.agents.delta import Delta
 from amplearn.agents.grover import Grover
 from amplearn.agents.tasks.iowa import Iowa
-from amplearn.backends import Backend, Result, get_backend
+from amplearn.backends import Backend
 from amplearn.core.checks import Seed, count
-from amplearn.core.progress import track
 from amplearn.experiments.studies.claims import CONTROL, Claim, Measured, Test
-from amplearn.experiments.studies.ensembles import Ensemble, Record, curve_table, late_table
+from amplearn.experiments.studies.ensembles import Ensemble, Record, curve_table, late_table, train_each
 from amplearn.experiments.studies.grover import curves
-from amplearn.experiments.studies.grover.curves import BASES, CURVES, ETAS, NARROW, SENSIBLE, Curve, rows_of
-from amplearn.experiments.studies.grover.regions import START, learning_regions, updated
-from amplearn.experiments.studies.study import MIN_SAMPLES, Study, fixed_seed, is_exact, priced
+from amplearn.experiments.studies.grover.curves import (
+    BASES,
+    CURVES,
+    ETAS,
+    NARROW,
+    SENSIBLE,
+    START,
+    Curve,
+    learning_regions,
+    rows_of,
+    updated,
+)
+from amplearn.experiments.studies.grover.figures import pictures
+from amplearn.experiments.studies.study import MIN_SAMPLES, Page, Setup, Study
 
 MAX_POINTS, MAX_PEOPLE = 1000, 1000
 NOISE_MODELS = "qsl", "pvl-delta-tic"
@@ -66,7 +77,7 @@ LEARNS = Claim(
     "learns-iowa",
     "The Grover learner learns the Iowa task.",
     _SOURCE,
-    "the late chance of a good deck",
+    "the late probability of a good deck",
     above=0.5 + _MARGIN,
 )
 FLEXIBLE = Claim(
@@ -141,14 +152,36 @@ def _regions() -> pd.DataFrame:
     )[[*Curve._fields, "probability", "low", "high", "rising", "right_sign", "sensible"]]
 
 
-def _fits_to_noise(people: int, seed: int) -> pd.DataFrame:
+def _fits_to_noise(people: int, seed: int, journal: Path | None) -> pd.DataFrame:
     from amplearn.fitting.search import fit
     from amplearn.fitting.validation.sessions import simulate_people
 
     coin = get_model("pvl-delta-tic").with_fixed(consistency=0)  # which chooses at random
-    fits = fit(simulate_people(coin, people=people, trials=_TRIALS, seed=seed)[0], NOISE_MODELS, seed=seed, workers=1)
+    trials, _ = simulate_people(coin, people=people, trials=_TRIALS, seed=seed)
+    fits = fit(trials, NOISE_MODELS, seed=seed, workers=1, journal=journal)
     advantage = fits["log_likelihood"] - _TRIALS * np.log(START)
     return fits[["subject", "model", "log_likelihood", "aicc"]].assign(above_chance=advantage)
+
+
+PAGE = Page(
+    "grover-landscape",
+    "The Grover learner's landscape",
+    "Areshenkoff's 2024 critique of the model of Li et al. (2020). R is the chosen deck's probability after an "
+    "update over that before, here on the first trial, when it is 1/4. The critique calls log R the change in "
+    "log-odds; the true change stands beside it. Whether the model explains people is for `amplearn reproduce "
+    "li2020`.",
+    pictures,
+    {
+        "delta": "The delta rule's update.",
+        "plane": "The Grover update over both angles.",
+        "curves": "The exact update along each curve.",
+        "points": "The update that the backend gave.",
+        "regions": "Where each curve rises and has the right sign, from the deck's probability before the update.",
+        "iowa": "The probability of a good deck over the last third of the trials.",
+        "iowa_curves": "The probability of a good deck on each trial.",
+        "noise_fits": "Both models fitted to random choices.",
+    },
+)
 
 
 def grover_landscape(
@@ -160,6 +193,7 @@ def grover_landscape(
     backend: str | Backend = "reference",
     shots: int | None = None,
     seed: Seed = None,
+    journal: str | Path | None = None,
 ) -> Study:
     """The figures and claims of Areshenkoff's critique of the Grover learner.
 
@@ -175,31 +209,36 @@ def grover_landscape(
         Of the Iowa task. 0 leaves it out, and the rest of the study is then one job.
     people
         Simulated people who choose at random, and to whom both models are fitted. 0 leaves that out.
+    backend, shots
+        Where the circuits run, and with how many shots, as in `learn`.
+    seed
+        The same seed gives the same tables.
+    journal
+        A file beside which work is stored, so that the same call goes on after an interruption.
+
+    Returns
+    -------
+    Study
+        The verdicts, their evidence and the tables.
     """
-    backend = get_backend(backend)
-    seed = fixed_seed(backend, seed)
+    setup = Setup(PAGE, locals())
+    seed = setup.seed
     chosen, problem = curves.chosen_points(count("points", points, minimum=3, maximum=MAX_POINTS))
     if people != 0:
         count("people", people, minimum=MIN_SAMPLES, maximum=MAX_PEOPLE)
-    agents = (400 if is_exact(backend) else 100) if agents is None else agents
+    agents = (400 if setup.run.exact else 100) if agents is None else agents
     ensemble = Ensemble(agents, trials, shots, seed) if trials != 0 else None
     if ensemble is not None:
         ensemble.check(len(_learners()))
 
-    def work(backend: Backend) -> tuple[Result, dict[Learner, Record]]:
-        result = backend.run(problem, shots, seed)
-        if ensemble is None:
-            return result, {}
-        return result, {
-            who: ensemble.learn(backend, Iowa(), agent) for who, agent in track(_learners().items(), "Iowa")
-        }
-
-    result, iowa = priced(backend, work)
+    plans = {who: ensemble.plan(Iowa(), agent) for who, agent in _learners().items()} if ensemble else {}
+    result, trained = setup.run.perform(lambda run: (run.run(problem, shots, seed), train_each(plans, run)))
+    iowa = {who: Record.of(training) for who, training in trained.items()}
     tables = {
         "delta": curves.delta_table(),
         "plane": curves.plane_table(),
         "curves": curves.exact_table(),
-        "points": curves.measured_table(chosen, result).assign(backend=backend.name),
+        "points": curves.measured_table(chosen, result).assign(backend=setup.run.name, circuits=not setup.run.exact),
         "regions": _regions(),
     }
     tests = [*_measured_tests(tables["points"]), *_exact_tests(tables["curves"], tables["regions"])]
@@ -207,7 +246,7 @@ def grover_landscape(
         tests += ensemble.hedged(_iowa_tests(iowa), iowa.values())
         tables |= {"iowa": late_table(iowa), "iowa_curves": curve_table(iowa)}
     if people:
-        tables["noise_fits"] = fits = _fits_to_noise(people, seed)
+        tables["noise_fits"] = fits = _fits_to_noise(people, seed, setup.run.journal)
         grover, delta = (fits.loc[fits["model"] == model, "aicc"].to_numpy() for model in NOISE_MODELS)
         tests.append(Test(FLEXIBLE, "the choices are random", Measured.mean(delta - grover)))
-    return Study.of(CLAIMS, tests, [result.check, *(record.check for record in iowa.values())], **tables)
+    return setup.study(CLAIMS, tests, [result.check, *(record.check for record in iowa.values())], **tables)

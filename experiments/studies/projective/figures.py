@@ -10,18 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from amplearn.core.figures import COLOURS, band, panels
+from amplearn.core.figures import COLOURS, band, distinct, panels, reach
+from amplearn.experiments.studies.pictures import Picture, lettered, shades, shared_legend
 from amplearn.experiments.studies.projective.kinds import KINDS, RULES, WALKS
-from amplearn.experiments.studies.projective.reflecting import SHARE
-from amplearn.experiments.studies.report import Z95, Picture, lettered, shades, shared_legend
 
 Tables = Mapping[str, pd.DataFrame]
 
 _STYLES: dict[str, dict[str, Any]] = {
     "classical": {"color": "0.15", "linestyle": "-"},
-    "squared": {"color": "0.55", "linestyle": "--"},
-    "hopping": {"color": COLOURS[0], "linestyle": "-"},
-    "controlled": {"color": COLOURS[1], "linestyle": "-"},
+    "squared": {"color": "0.45", "linestyle": ":"},
+    "hopping": {"color": COLOURS[0], "linestyle": "-", "linewidth": 2.2},
+    "controlled": {"color": COLOURS[1], "linestyle": (0, (3, 1.5))},
 }
 _MARKERS = dict(zip(KINDS, "sDo^", strict=True))
 _SHOWN = 150  # trials of a learning curve; what follows is flat
@@ -53,7 +52,7 @@ def _grid(rows: int, columns: int, x: str, y: str) -> tuple[Figure, Any]:
 
 def _curve(panel: Axes, own: pd.DataFrame, **style: Any) -> None:
     own = own[own["trial"] <= _SHOWN]
-    band(panel, own["trial"], own["efficiency"], own["efficiency_error"], **{"linewidth": 1.2} | style)
+    band(panel, own["trial"], own["efficiency"], own["efficiency_error"], own["agents"], **{"linewidth": 1.2} | style)
     panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
 
 
@@ -64,7 +63,12 @@ def damping_figure(efficiency: pd.DataFrame) -> Figure:
     for panel, rule in zip(axes, rules, strict=True):
         for agent, own in _under(efficiency, rule):
             style = _STYLES[agent] | {"marker": _MARKERS[agent], "markersize": 4, "label": KINDS[agent]}
-            panel.errorbar(own["damping"], own["efficiency"], Z95 * own["efficiency_error"], **style)
+            panel.errorbar(
+                own["damping"],
+                own["efficiency"],
+                reach(own["efficiency"], own["efficiency_error"], own["agents"]),
+                **style,
+            )
         panel.axhline(0.5, color="0.6", linestyle=":", linewidth=1)
     lettered(axes, map(RULES.__getitem__, rules))
     shared_legend(figure, 4)
@@ -128,8 +132,8 @@ def interaction_figure(curves: pd.DataFrame, rule: str) -> Figure:
     figure, axes = _grid(len(modes), len(pairs), "Trial", "Efficiency")
     groups = dict(iter(curves.groupby(["mode", "first", "second", "agent"])))
     for panel, (mode, pair) in zip(axes, product(modes, pairs), strict=True):
-        for agent, colour in ("first", COLOURS[2]), ("second", COLOURS[3]):
-            _curve(panel, groups[mode, *pair, agent], color=colour, label=f"{agent} agent")
+        for number, agent in enumerate(("first", "second")):
+            _curve(panel, groups[mode, *pair, agent], **distinct(number), label=f"{agent} agent")
     lettered(
         axes, (f"{KINDS[first]} →\n{KINDS[second]}, mode {mode}" for mode, (first, second) in product(modes, pairs))
     )
@@ -141,7 +145,7 @@ def interaction_figure(curves: pd.DataFrame, rule: str) -> Figure:
 def interaction_pictures(tables: Tables) -> Iterator[Picture]:
     """The figures of `ps_interaction`."""
     caption = (
-        f"Each agent's chance of matching the sign: means of {tables['efficiency']['agents'].iloc[0]} pairs with 95% "
+        f"Each agent's probability of matching the sign: means of {tables['efficiency']['agents'].iloc[0]} pairs with 95% "
         "bands. In mode 1 the second agent sees the first one's action, and in mode 2 the sign."
     )
     curves = tables["curves"]
@@ -150,7 +154,9 @@ def interaction_pictures(tables: Tables) -> Iterator[Picture]:
         shown = curves[(curves["rule"] == rule) | classical]
         pages = shown.groupby(["first", "second"], sort=False).ngroup() // _COLUMNS + 1
         for page, own in shown.groupby(pages):
-            yield Picture(f"curves_{rule}" + f"_{page}" * (page != 1), interaction_figure(own, rule), caption)
+            yield Picture(
+                f"curves_{rule}" if page == 1 else f"curves_{rule}_{page}", interaction_figure(own, rule), caption
+            )
 
 
 def reflecting_figure(costs: pd.DataFrame, exponents: pd.DataFrame) -> Figure:
@@ -159,8 +165,8 @@ def reflecting_figure(costs: pd.DataFrame, exponents: pd.DataFrame) -> Figure:
     eps = costs["eps"]
     for (agent, exponent, error), colour, marker in zip(exponents.to_numpy(), (COLOURS[0], "0.15"), "os", strict=True):
         style = {"color": colour, "marker": marker, "markersize": 4, "linestyle": "none"}
-        label = rf"{agent}: exponent {exponent:.3f} $\pm$ {Z95 * error:.3f}"
-        left.errorbar(eps, costs[agent], Z95 * costs[f"{agent}_error"], label=label, **style)
+        label = rf"{agent}: exponent {exponent:.3f} $\pm$ {error:.3f}"
+        left.errorbar(eps, costs[agent], costs[f"{agent}_error"], label=label, **style)
         left.plot(eps, np.exp(np.log(costs[agent] * eps**exponent).mean()) / eps**exponent, color=colour, linewidth=1)
     if not np.allclose(costs["unamplified"], eps):
         seen = costs[costs["unamplified"] > 0]
@@ -168,8 +174,8 @@ def reflecting_figure(costs: pd.DataFrame, exponents: pd.DataFrame) -> Figure:
     left.set(xscale="log", yscale="log", ylabel="Mean cost of a deliberation")
     left.set_ylim(top=10 * left.get_ylim()[1])
     left.legend(frameon=False, loc="upper right", fontsize="small", handletextpad=0.2)
-    right.axhline(SHARE, color="0.4", linewidth=1, label="in the policy")
-    right.errorbar(eps, costs["share"], Z95 * costs["share_error"], fmt="o", markersize=4, label="after amplification")
+    right.axhline(costs["expected_share"].iloc[0], color="0.4", linewidth=1, label="in the policy")
+    right.errorbar(eps, costs["share"], costs["share_error"], fmt="o", markersize=4, label="after amplification")
     right.set(ylim=(0, 1), ylabel="Share of the first tagged action")
     right.legend(frameon=False, loc="lower right", fontsize="small")
     for panel in left, right:
@@ -180,5 +186,7 @@ def reflecting_figure(costs: pd.DataFrame, exponents: pd.DataFrame) -> Figure:
 
 def reflecting_pictures(tables: Tables) -> Iterator[Picture]:
     """The figure of `ps_reflecting`."""
-    caption = "A classical try costs 1, and a quantum try with k iterations 2k + 1. Bars and ranges are 95%."
+    caption = (
+        "A classical try costs 1, and a quantum try with k iterations 2k + 1. Bars and ranges are one standard error."
+    )
     yield Picture("cost", reflecting_figure(tables["costs"], tables["exponents"]), caption)

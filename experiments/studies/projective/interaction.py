@@ -1,25 +1,28 @@
 """Two agents in the invasion game. The first is rewarded for matching the sign, the second for matching the first."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
-from itertools import islice, product
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from amplearn.agents.base import Agent
+from amplearn.agents.plans import Move, Plan
 from amplearn.agents.projective.base import ProjectiveAgent
-from amplearn.agents.tasks.base import LOST, Outcome
+from amplearn.agents.tasks.base import LOST, Outcome, Task
 from amplearn.agents.tasks.invasion import Invasion
-from amplearn.agents.training import mean_and_error, train
-from amplearn.backends import Backend, CrossCheck, get_backend
-from amplearn.core.checks import Floats, Integers, Seed, count, number
+from amplearn.agents.training import Trial, mean_and_error
+from amplearn.backends import Backend, CrossCheck
+from amplearn.core.checks import Floats, Seed, count, number
 from amplearn.core.errors import InputError, look_up
-from amplearn.core.progress import track
 from amplearn.experiments.studies.claims import CONTROL, Claim, Measured, Test
-from amplearn.experiments.studies.ensembles import Ensemble, Record, curve_table
+from amplearn.experiments.studies.ensembles import Ensemble, Record, curve_table, train_each
+from amplearn.experiments.studies.projective.figures import interaction_pictures
 from amplearn.experiments.studies.projective.kinds import (
+    ABOUT_RULES,
     CLASSICAL,
     KINDS,
     MARGIN,
@@ -30,7 +33,7 @@ from amplearn.experiments.studies.projective.kinds import (
     checked_rules,
     new_agent,
 )
-from amplearn.experiments.studies.study import Study, distinct, fixed_seed, is_exact, priced
+from amplearn.experiments.studies.study import Page, Setup, Study, distinct
 
 _GAP = "the first agent's late efficiency minus the second's"
 KEEPS_UP = Claim("keeps-up", "A second quantum agent learns as well as the first.", PAPER, _GAP, below=MARGIN)
@@ -53,16 +56,8 @@ class Member(NamedTuple):
     agent: str
 
 
-class Lead(NamedTuple):
-    """What the first agent saw and did, (trials, learners), and how well."""
-
-    signs: Integers
-    actions: Integers
-    record: Record
-
-
 class Played(NamedTuple):
-    """Both agents' chances of matching the sign, and the second's of matching the first."""
+    """Both agents' probabilities of matching the sign, and the second's of matching the first."""
 
     first: Record
     second: Record
@@ -82,41 +77,43 @@ def _kinds(pair: str) -> tuple[str, str]:
     return first, second
 
 
-def _lead(backend: Backend, ensemble: Ensemble, agent: Agent) -> Lead:
-    task = Invasion()
-    runner = ensemble.start(backend, task, agent)
-    trials = ((one.percept, one.decision.action, one.efficiency) for one in islice(train(agent, task), ensemble.trials))
-    signs, actions, efficiency = map(np.array, zip(*trials, strict=True))
-    return Lead(signs, actions, Record(efficiency, runner.check))
+@dataclass(frozen=True, eq=False)
+class _Follower(Plan):
+    """The second agent, which is rewarded for matching the first, and scored against the sign."""
 
+    mode: int = 2
 
-def _follow(backend: Backend, ensemble: Ensemble, agent: ProjectiveAgent, lead: Lead, mode: int) -> Played:
-    runner = replace(ensemble, seed=ensemble.seed + 1).start(backend, Invasion(), agent)
-    efficiency, agreement = np.empty((2, ensemble.trials, ensemble.agents))
-    for trial, (sign, first) in enumerate(zip(lead.signs, lead.actions, strict=True)):
-        percept = sign if mode == 2 else first
+    def play(self, agent: Agent, task: Task, lead: Move | None) -> Trial:
+        assert isinstance(agent, ProjectiveAgent)
+        assert lead is not None
+        sign, first = lead
+        percept = sign if self.mode == 2 else first
         shown = percept != LOST  # in mode 1 the first agent's lost turn is the second's too
         percept = np.where(shown, percept, agent.memory.seen.argmax(axis=1))
         decision = agent.act(percept)
         action, policy = np.where(shown, decision.action, LOST), decision.policy * shown[:, None]
-        agent.update(percept, action, Outcome(np.where(first == LOST, 0.0, action == first)))
-        efficiency[trial] = policy[agent.learner, sign]
-        agreement[trial] = policy[agent.learner, first] * (first != LOST)
-    return Played(lead.record, Record(efficiency, runner.check), Record(agreement, None))
+        outcome = Outcome(np.where(first == LOST, 0.0, action == first))
+        agent.update(percept, action, outcome)
+        return Trial(percept, decision._replace(action=action, policy=policy), outcome, policy[agent.learner, sign])
 
 
 def _play(
     backend: Backend, ensemble: Ensemble, pairs: Collection[Pair], damping: float
 ) -> tuple[dict[Pair, Played], list[CrossCheck | None]]:
     """Nothing that the second agent does reaches the first, so each first agent runs once for all its pairs."""
-    leads: dict[tuple[str, str], Lead] = {}
-    games = {}
-    for pair in track(pairs, "Pairs"):
-        first = pair.first, pair.rule if pair.first in WALKS else "default"
-        if first not in leads:
-            leads[first] = _lead(backend, ensemble, new_agent(*first, damping))
-        games[pair] = _follow(backend, ensemble, new_agent(pair.second, pair.rule, damping), leads[first], pair.mode)
-    return games, [lead.record.check for lead in leads.values()] + [played.second.check for played in games.values()]
+    firsts = {pair: (pair.first, pair.rule if pair.first in WALKS else "default") for pair in pairs}
+    plans: dict[tuple[object, ...], Plan] = {}
+    for pair, first in firsts.items():
+        if first not in plans:
+            plans[first] = ensemble.plan(Invasion(), new_agent(*first, damping), "action")
+        second = ensemble.plan(Invasion(), new_agent(pair.second, pair.rule, damping), "policy")
+        plans[pair] = _Follower(**vars(replace(second, seed=ensemble.streams(1), leader=plans[first])), mode=pair.mode)
+    trained, games = train_each(plans, backend), {}
+    for pair, first in firsts.items():
+        actions, policies = trained[first].history["action"], trained[pair].history["policy"]
+        agreement = np.take_along_axis(policies, actions[..., None], axis=-1)[..., 0] * (actions != LOST)
+        games[pair] = Played(Record.of(trained[first]), Record.of(trained[pair]), Record(agreement, None))
+    return games, [training.check for training in trained.values()]
 
 
 def _tests(games: dict[Pair, Played]) -> Iterator[Test]:
@@ -138,6 +135,20 @@ def _row(pair: Pair, played: Played) -> dict[str, object]:
     )
 
 
+PAGE = Page(
+    "ps-interaction",
+    "Two projective-simulation agents",
+    "After Katabarwa and Karimatari, Quantum Projective Simulation with Hamiltonian Evolution. The first agent is "
+    f"rewarded for matching the sign, and the second for matching the first. {ABOUT_RULES}",
+    interaction_pictures,
+    {
+        "efficiency": "The last third of the trials. Agreement is the second agent's probability of matching the first.",
+        "curves": "Each agent on each trial.",
+    },
+    RULES,
+)
+
+
 def ps_interaction(
     *,
     pairs: Sequence[str] = ("classical:classical", "squared:squared", "hopping:hopping", "controlled:controlled"),
@@ -149,6 +160,7 @@ def ps_interaction(
     backend: str | Backend = "reference",
     shots: int | None = None,
     seed: Seed = None,
+    journal: str | Path | None = None,
 ) -> Study:
     """Two agents in the 2 x 2 invasion game, of which the second is rewarded for matching the first.
 
@@ -168,24 +180,35 @@ def ps_interaction(
         Independent pairs for each setting. By default 60, and on circuits 16.
     trials
         By default 600, and on circuits 90.
+    backend, shots
+        Where the circuits run, and with how many shots, as in `learn`.
+    seed
+        The same seed gives the same tables.
+    journal
+        A file beside which work is stored, so that the same call goes on after an interruption.
+
+    Returns
+    -------
+    Study
+        The verdicts, their evidence and the tables.
     """
-    backend = get_backend(backend)
-    exact, damping = is_exact(backend), number("damping", damping, 0, 1)
+    setup = Setup(PAGE, locals())
+    exact, damping = setup.run.exact, number("damping", damping, 0, 1)
     agents = (60 if exact else 16) if agents is None else agents
-    ensemble = Ensemble(agents, (600 if exact else 90) if trials is None else trials, shots, fixed_seed(backend, seed))
+    ensemble = Ensemble(agents, (600 if exact else 90) if trials is None else trials, shots, setup.seed)
     modes = [count("mode", mode, maximum=2) for mode in distinct("modes", modes)]
     settings = dict.fromkeys(
         Pair(*kinds, rule if set(kinds) & set(WALKS) else "default", mode)
         for rule, kinds, mode in product(checked_rules(rules), map(_kinds, distinct("pairs", pairs)), modes)
     )
     ensemble.check(len(settings))
-    games, checks = priced(backend, lambda backend: _play(backend, ensemble, settings, damping))
+    games, checks = _play(setup.run, ensemble, settings, damping)
     members = {
         Member(*pair, agent): record
         for pair, played in games.items()
         for agent, record in (("first", played.first), ("second", played.second))
     }
-    return Study.of(
+    return setup.study(
         CLAIMS,
         ensemble.hedged(_tests(games), members.values()),
         checks,

@@ -1,20 +1,33 @@
 """Classical, hopping and controlled agents in the invasion game, over damping and decay."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from amplearn.agents.tasks.invasion import Invasion
-from amplearn.backends import Backend, get_backend
+from amplearn.agents import Agent, Invasion, Outcome, Task
+from amplearn.agents.plans import Move, Plan
+from amplearn.agents.projective.base import ProjectiveAgent
+from amplearn.agents.training import Trial
+from amplearn.backends import Backend
 from amplearn.core.checks import Floats, Seed, generator
 from amplearn.core.errors import look_up
-from amplearn.core.progress import track
 from amplearn.experiments.studies.claims import CONTROL, Claim, Measured, Test
-from amplearn.experiments.studies.ensembles import MIN_TRIALS, Ensemble, Record, curve_table, late_table, spread
+from amplearn.experiments.studies.ensembles import (
+    MIN_TRIALS,
+    Ensemble,
+    Record,
+    curve_table,
+    late_table,
+    spread,
+    train_each,
+)
+from amplearn.experiments.studies.projective.figures import invasion_pictures
 from amplearn.experiments.studies.projective.kinds import (
+    ABOUT_RULES,
     CLASSICAL,
     MARGIN,
     PAPER,
@@ -24,7 +37,7 @@ from amplearn.experiments.studies.projective.kinds import (
     checked_rules,
     new_agent,
 )
-from amplearn.experiments.studies.study import Study, distinct, fixed_seed, is_exact, levels, priced
+from amplearn.experiments.studies.study import Page, Setup, Study, distinct, levels
 
 MAX_DECAY = 10.0
 DECAY_DAMPING = 0.1
@@ -92,14 +105,25 @@ class Setting(NamedTuple):
 Records = dict[Setting, Record]
 
 
-def _untrained(backend: Backend, ensemble: Ensemble, setting: Setting) -> Record:
+@dataclass(frozen=True, eq=False)
+class _Untrained(Plan):
     """One decision from each random memory and from its twin with the actions swapped, which cancels luck."""
-    agent, rng, memories = new_agent(*setting), generator(ensemble.seed), min(2 * ensemble.agents, _UNTRAINED)
-    runner = replace(ensemble, agents=2 * memories, trials=1).start(backend, Invasion(), agent)
-    weights, sign = _HEAVIEST ** rng.random((memories, 2, 2)), np.tile(rng.integers(2, size=memories), 2)
-    agent.memory.seen[:] = True
-    agent.memory.weights[:] = np.concatenate([weights, weights[..., ::-1]])
-    return Record(agent.act(sign).policy[agent.learner, sign].reshape(2, -1).mean(axis=0, keepdims=True), runner.check)
+
+    memory_seed: int = 0
+
+    def play(self, agent: Agent, task: Task, lead: Move | None) -> Trial:
+        assert isinstance(agent, ProjectiveAgent)
+        rng, memories = generator(self.memory_seed), self.agents // 2
+        weights, sign = _HEAVIEST ** rng.random((memories, 2, 2)), np.tile(rng.integers(2, size=memories), 2)
+        agent.memory.seen[:] = True
+        agent.memory.weights[:] = np.concatenate([weights, weights[..., ::-1]])
+        decision = agent.act(sign)
+        return Trial(sign, decision, Outcome(np.zeros(self.agents)), decision.policy[agent.learner, sign])
+
+
+def _untrained(ensemble: Ensemble, setting: Setting) -> Plan:
+    twins = replace(ensemble, agents=2 * min(2 * ensemble.agents, _UNTRAINED), trials=1)
+    return _Untrained(**vars(twins.plan(Invasion(), new_agent(*setting))), memory_seed=ensemble.seed)
 
 
 def _listed(setting: Setting) -> str:
@@ -143,6 +167,22 @@ def _untrained_tests(records: Records) -> Iterator[Test]:
             yield Test(EARNED, f"the agent is {setting.agent}", Measured.mean(record.efficiency[0]), _listed(setting))
 
 
+PAGE = Page(
+    "ps-invasion",
+    "Projective simulation in the invasion game",
+    f"After Katabarwa and Karimatari, Quantum Projective Simulation with Hamiltonian Evolution. {ABOUT_RULES}",
+    invasion_pictures,
+    {
+        "efficiency": "The probability of the right action over the last third of the trials, at each damping.",
+        "curves": "Each trial at each damping. The spread is the learners' mean distance from their mean.",
+        "decay": "The probability of the right action over the last third of the trials, at each decay.",
+        "decay_curves": "Each trial at each decay.",
+        "untrained": "The probability of the right action with random weights, log-uniform from 1 to 10.",
+    },
+    RULES,
+)
+
+
 def ps_invasion(
     *,
     walks: Sequence[str] = WALKS,
@@ -154,6 +194,7 @@ def ps_invasion(
     backend: str | Backend = "reference",
     shots: int | None = None,
     seed: Seed = None,
+    journal: str | Path | None = None,
 ) -> Study:
     """Classical, hopping and controlled agents in the 2 x 2 invasion game, over damping and decay.
 
@@ -175,16 +216,27 @@ def ps_invasion(
         Learners for each setting. By default 60, and on circuits 16.
     trials
         By default 600, and on circuits 60.
+    backend, shots
+        Where the circuits run, and with how many shots, as in `learn`.
+    seed
+        The same seed gives the same tables.
+    journal
+        A file beside which work is stored, so that the same call goes on after an interruption.
+
+    Returns
+    -------
+    Study
+        The verdicts, their evidence and the tables.
     """
-    backend = get_backend(backend)
-    exact = is_exact(backend)
+    setup = Setup(PAGE, locals())
+    exact = setup.run.exact
     for walk in (walks := distinct("walks", walks)):
         look_up("walk", walk, dict.fromkeys(WALKS))
     rules = checked_rules((list(RULES) if exact else ["default", "authors"]) if rules is None else rules)
     dampings = levels("dampings", dampings, 0, 1)
     decays = levels("decays", ([0, 0.3, 1] if exact else [0, 0.5]) if decays is None else decays, 0, MAX_DECAY)
     agents = (60 if exact else 16) if agents is None else agents
-    ensemble = Ensemble(agents, (600 if exact else 60) if trials is None else trials, shots, fixed_seed(backend, seed))
+    ensemble = Ensemble(agents, (600 if exact else 60) if trials is None else trials, shots, setup.seed)
     quantum = [(walk, rule) for rule, walk in product(rules, walks)]
     everyone = [(CLASSICAL, "default"), (SQUARED, "default"), *quantum]
     damped = [Setting(*who, damping) for who, damping in product(everyone, dampings)]
@@ -192,17 +244,21 @@ def ps_invasion(
     ensemble.check(len(damped) + len(decayed))
     brief = replace(ensemble, trials=max(ensemble.trials // 4, MIN_TRIALS))
 
-    def work(backend: Backend) -> tuple[Records, Records, Records]:
-        long = {one: ensemble.learn(backend, Invasion(), new_agent(*one)) for one in track(damped, "Damping")}
-        short = {
-            one: Record(long[one].efficiency[: brief.trials], None)  # the same run, already paid for and checked
-            if one in long
-            else brief.learn(backend, Invasion(), new_agent(*one))
-            for one in track(decayed, "Decay")
-        }
-        return long, short, {Setting(*who): _untrained(backend, ensemble, Setting(*who)) for who in everyone}
-
-    by_damping, by_decay, untrained = parts = priced(backend, work)
+    plans = {("damping", one): ensemble.plan(Invasion(), new_agent(*one)) for one in damped}
+    plans |= {("decay", one): brief.plan(Invasion(), new_agent(*one)) for one in decayed if one not in damped}
+    plans |= {("untrained", Setting(*who)): _untrained(ensemble, Setting(*who)) for who in everyone}
+    records = {key: Record.of(training) for key, training in train_each(plans, setup.run).items()}
+    by_damping = {one: records["damping", one] for one in damped}
+    by_decay = {  # a setting that is among the dampings too is the start of that run, whose check counts there
+        one: Record(by_damping[one].efficiency[: brief.trials], None) if one in damped else records["decay", one]
+        for one in decayed
+    }
+    untrained = {
+        one: record._replace(efficiency=record.efficiency.reshape(2, -1).mean(axis=0, keepdims=True))
+        for (part, one), record in records.items()
+        if part == "untrained"
+    }
+    parts = by_damping, by_decay, untrained
     tests = [
         test
         for part, tests_of in zip(parts, (_damping_tests, _decay_tests, _untrained_tests), strict=True)
@@ -212,4 +268,4 @@ def ps_invasion(
     if by_decay:
         tables |= {"decay": late_table(by_decay), "decay_curves": curve_table(by_decay)}
     tables["untrained"] = late_table(untrained).drop(columns=["damping", "decay", "trials"])
-    return Study.of(CLAIMS, tests, (record.check for part in parts for record in part.values()), **tables)
+    return setup.study(CLAIMS, tests, (record.check for part in parts for record in part.values()), **tables)

@@ -1,14 +1,22 @@
 """The agents that the studies of the invasion game compare, and the rules under which the walks are measured."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from amplearn.agents.projective.base import ProjectiveAgent
 from amplearn.agents.projective.classical import Classical
 from amplearn.agents.projective.walks import Controlled, Hopping
+from amplearn.core.checks import Booleans, Floats, Integers
 from amplearn.core.errors import look_up
-from amplearn.experiments.studies.projective.authors import LeakingControlled, LeakingHopping
 from amplearn.experiments.studies.study import distinct
+from amplearn.qcircuits import ControlledWalk, HoppingWalk
+from amplearn.qcircuits.hopping.clips import Clips
+from amplearn.qcircuits.hopping.exact import propagator
 
 PAPER = "Katabarwa and Karimatari"
 CLASSICAL, SQUARED = "classical", "squared"
@@ -20,6 +28,13 @@ RULES = {
     "first-peak": "first peak",
     "authors": "authors' leaking rule",
 }
+ABOUT_RULES = (
+    "With amplearn's defaults a walk is measured at a time that its weights set, and is repeated until an action comes "
+    "up. With lost turns it is not repeated. The first peak is the time that the paper's text names. The authors' code "
+    "instead measures when the right action is likeliest, which leaks the answer: it is here only to reproduce them. "
+    "The control is a classical agent that chooses in proportion to the squared weights. What holds for it too needs "
+    "no quantum walk."
+)
 MARGIN = 0.01  # the least difference in efficiency that counts
 
 _OPTIONS: dict[str, dict[str, Any]] = {"lost-turns": {"invalid": "lose"}, "first-peak": {"time": "first-peak"}}
@@ -41,3 +56,80 @@ def new_agent(kind: str, rule: str, damping: float = 0.0, decay: float = 0.0) ->
     if kind == "hopping":
         return LeakingHopping(damping=damping, backward=decay)
     return LeakingControlled(damping=damping, decay=decay)
+
+
+# The rule in the code of Katabarwa and Karimatari. IT LEAKS THE ANSWER, and serves only to reproduce their paper.
+#
+# The walk is measured at that one of 1,000 times on [0, 5] at which the right action is likeliest. Clips have an energy
+# of 1, and an invalid outcome loses the turn. The right action is the one with the percept's number, as in their game.
+
+
+TIMES = np.linspace(0, 5, 1000)
+_DOUBLINGS = 5  # a table of 32 x 32 holds all of TIMES: slice 32 j + i is a coarse step j and a fine step i
+
+
+def _open_history(clips: Clips, clip: Integers) -> Floats:
+    """(start step^(32 j)) (step^i clip), so ten squarings do for a thousand steps."""
+    step, sides = propagator(clips), []
+    for index in clip, clips.start:
+        side, step = np.eye(step.shape[-1])[index * (clips.energy.shape[1] + 1), None], step.mT
+        for _ in range(_DOUBLINGS):
+            side, step = np.concatenate([side, side @ step], axis=1), step @ step
+        sides.append(side)
+    return np.asarray(sides[1] @ sides[0].mT)
+
+
+def _closed_history(clips: Clips, clip: Integers) -> Floats:
+    """A constant, and a cosine for each pair of levels. The sum over pairs is a product of two small real tables."""
+    rows, size = clips.energy.shape
+    levels, modes = np.linalg.eigh(clips.couplings + clips.energy[:, None] * np.eye(size))
+    paths = modes[np.arange(rows), clips.start] * modes[np.arange(rows), clip]
+    first, second = np.array([(0, 0), *combinations(range(size), 2)]).T
+    step = np.exp(1j * TIMES[1] * (levels[:, first] - levels[:, second]))
+    fine, coarse = tables = np.empty((2, 2**_DOUBLINGS, *step.shape), dtype=np.complex128)
+    fine[0], coarse[0] = 1, 2 * paths[:, first] * paths[:, second]
+    coarse[0, :, 0] = np.vecdot(paths, paths)
+    for table in tables:
+        for doubling in range(_DOUBLINGS):
+            np.multiply(table[: 2**doubling], step, out=table[2**doubling : 2 ** (doubling + 1)])
+            step = step * step
+        step = step.conj()  # the dot product of two complex numbers as pairs conjugates one of them
+    return np.asarray(coarse.view(np.float64).transpose(1, 0, 2) @ fine.view(np.float64).transpose(1, 2, 0).copy())
+
+
+def _history(clips: Clips, clip: Integers) -> Floats:
+    """The chance that `clip` is excited at each of `TIMES`, (rows, times), given walks that last one time slice."""
+    solve = _open_history if clips.hops.any() or clips.decay.any() else _closed_history
+    return solve(clips, clip).reshape(len(clip), -1)[:, : len(TIMES)]
+
+
+@dataclass(kw_only=True)
+class LeakingHopping(Hopping):
+    """The hopping walk under the authors' rule. What they call decay is `backward`."""
+
+    invalid: str = "lose"
+    energy: ArrayLike = 1.0
+
+    def measurement_time(self, percept: Integers, allowed: Booleans | None) -> Floats:
+        walk = self.walk(percept, allowed, TIMES[1])
+        assert isinstance(walk, HoppingWalk)
+        return np.asarray(TIMES[_history(walk.clips(), self.spaces.percepts + percept).argmax(axis=1)])
+
+
+@dataclass(kw_only=True)
+class LeakingControlled(Controlled):
+    """The controlled walk under the authors' rule."""
+
+    invalid: str = "lose"
+    energy: ArrayLike = 1.0
+
+    def measurement_time(self, percept: Integers, allowed: Booleans | None) -> Floats:
+        walk = self.walk(percept, allowed, TIMES[1])
+        assert isinstance(walk, ControlledWalk)
+        # Each action's qubit is a walk on two clips, and its decay a hop back.
+        drives = walk.drives().reshape(-1, 1, 1)
+        energy = np.outer(walk.energy, [0, 1])
+        qubits = HoppingWalk(drives, 0, time=TIMES[1], energy=energy, backward=walk.decay.reshape(drives.shape))
+        excited = percept[:, None] == np.arange(self.spaces.actions)
+        each = _history(qubits.clips(), excited.ravel().astype(np.int64)).reshape(*excited.shape, -1)
+        return np.asarray(TIMES[each.prod(axis=1).argmax(axis=1)])

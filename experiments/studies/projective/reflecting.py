@@ -8,11 +8,12 @@ import pandas as pd
 
 from amplearn.agents.projective.reflection import reflect
 from amplearn.agents.training import mean_and_error
-from amplearn.backends import Backend, Result, get_backend
+from amplearn.backends import Backend, Result
 from amplearn.core.checks import Floats, Integers, Seed, count, generator, number
 from amplearn.core.errors import InputError
 from amplearn.experiments.studies.claims import Claim, Measured, Test
-from amplearn.experiments.studies.study import MAX_LEVELS, MIN_SAMPLES, Study, fixed_seed, priced
+from amplearn.experiments.studies.projective.figures import reflecting_pictures
+from amplearn.experiments.studies.study import MAX_LEVELS, MIN_SAMPLES, Page, Setup, Study
 from amplearn.qcircuits import Amplification
 
 MIN_EPS = 1e-6
@@ -61,7 +62,7 @@ def _circuits(eps: Floats, iterations: Integers, result: Result) -> pd.DataFrame
 
 
 def _quantum(circuits: pd.DataFrame, shots: int | None) -> dict[str, float]:
-    """Tries are independent, so by Wald's identity the mean cost is that of a try over its chance of success."""
+    """Tries are independent, so by Wald's identity the mean cost is that of a try over its probability of success."""
     successes = circuits["success"].sum() or np.nan
     cost, share = (2 * circuits["iterations"] + 1).sum() / successes, circuits["first"].sum() / successes
     return {
@@ -91,6 +92,20 @@ def _tests(costs: pd.DataFrame, exponents: dict[str, Measured]) -> Iterator[Test
         yield Test(RATIOS, when, Measured(row["share"], row["share_error"]))
 
 
+PAGE = Page(
+    "ps-reflecting",
+    "Reflecting projective simulation",
+    "The rank-one form of Paparo et al. (2014). An agent deliberates until a tagged action comes up. On a noisy "
+    "device noise alone brings tagged actions up, which lowers the cost and spoils their ratio.",
+    reflecting_pictures,
+    {
+        "costs": "The mean cost of a deliberation. Unamplified is the circuit's success with no iteration.",
+        "exponents": "The fitted powers of 1 / eps.",
+        "circuits": "Each circuit's probability of a tagged action, and of the first of them.",
+    },
+)
+
+
 def ps_reflecting(
     *,
     smallest: float = 1e-4,
@@ -117,9 +132,18 @@ def ps_reflecting(
         How many values eps takes, evenly spaced in its logarithm.
     deliberations
         Of the classical agent, at each eps.
+    backend, shots
+        Where the circuits run, and with how many shots, as in `learn`.
+    seed
+        The same seed gives the same tables.
+
+    Returns
+    -------
+    Study
+        The verdicts, their evidence and the tables.
     """
-    backend = get_backend(backend)
-    seed = fixed_seed(backend, seed)
+    setup = Setup(PAGE, locals())
+    seed = setup.seed
     if number("smallest", smallest, MIN_EPS, 1) >= number("largest", largest, MIN_EPS, 1):
         raise InputError(f"smallest is {smallest:g}, but must be less than largest, which is {largest:g}.")
     eps = np.geomspace(smallest, largest, count("points", points, minimum=3, maximum=MAX_LEVELS))
@@ -127,7 +151,7 @@ def ps_reflecting(
     choices = np.floor(eps**-0.5).astype(np.int64) + 1
     each, iterations = np.repeat(eps, choices), np.concatenate([np.arange(choice) for choice in choices])
     problem = Amplification(np.sqrt(_policy(each)), _TAGGED, iterations)
-    result = priced(backend, lambda backend: backend.run(problem, shots, seed))
+    result = setup.run.run(problem, shots, seed)
     circuits = _circuits(each, iterations, result)
     policy = _policy(np.repeat(eps, deliberations))
     classical = reflect(policy, np.broadcast_to(_TAGGED, policy.shape), 10**12, generator(seed)).cost
@@ -135,8 +159,11 @@ def ps_reflecting(
     costs = pd.DataFrame(
         {"eps": value} | _quantum(group, result.shots) for value, group in circuits.groupby("eps")
     ).assign(**mean_and_error("classical", classical.reshape(points, -1)))
+    costs["expected_share"] = SHARE
     exponents = {name: _exponent(costs, name) for name in ("quantum", "classical")}
     fitted = pd.DataFrame(
         [(name, *slope[:2]) for name, slope in exponents.items()], columns=["agent", "exponent", "exponent_error"]
     )
-    return Study.of(CLAIMS, _tests(costs, exponents), [result.check], costs=costs, exponents=fitted, circuits=circuits)
+    return setup.study(
+        CLAIMS, _tests(costs, exponents), [result.check], costs=costs, exponents=fitted, circuits=circuits
+    )

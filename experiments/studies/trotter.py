@@ -1,27 +1,33 @@
 """The error of the hopping walk's circuits against steps, order and device noise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise, product
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, NullLocator
 
 from amplearn.agents.training import mean_and_error
-from amplearn.backends import Backend, CrossCheck, get_backend
+from amplearn.backends import Backend, CrossCheck, Run, get_backend
 from amplearn.core.checks import Floats, Seed, count, generator
 from amplearn.core.errors import InputError
+from amplearn.core.figures import COLOURS, literal, panels
 from amplearn.core.progress import track
+from amplearn.core.user_code import digest
 from amplearn.experiments.studies.claims import Claim, Measured, Test
-from amplearn.experiments.studies.study import MIN_SAMPLES, Study, distinct, fixed_seed, is_exact, priced
+from amplearn.experiments.studies.pictures import Picture, lettered, shared_legend
+from amplearn.experiments.studies.study import MIN_SAMPLES, Page, Setup, Study, distinct
 from amplearn.qcircuits import Compressed, HoppingWalk, Trotter
 from amplearn.qcircuits.distances import condition, policy_distance
 from amplearn.qcircuits.synthesis import Synthesis
 
 MAX_SIZE, MAX_PROBLEMS, MAX_STEPS = 6, 10_000, 256
 MAX_NOISY_SIZE = 4
-FORMULA = "formula"
-ROUNDING = 1e-13  # below this an error says nothing about the formula
 _DEEPEST = {1: 16, 2: 8, 4: 2}  # steps that are worth a device's time
 _SOURCE = "amplearn's check"
 
@@ -71,18 +77,21 @@ def _predicted(walk: HoppingWalk, synthesis: Synthesis | None) -> Sample:
     return Sample(policy_distance(outcomes, walk.exact()), get_backend("aer", synthesis=synthesis).estimate(walk).gates)
 
 
-def _measured(
-    backend: Backend, walk: HoppingWalk, choices: list[Synthesis | None], shots: int | None, seed: int
-) -> Samples:
-    rng, samples = generator(seed), {}
+def _measured(run: Run, walk: HoppingWalk, choices: list[Synthesis | None], shots: int | None, seed: int) -> Samples:
+    def measure(rng: np.random.Generator) -> dict[str, Any]:
+        result = run.run(walk, shots, rng)
+        errors = np.nan_to_num(policy_distance(result.probabilities, condition(walk.exact())), nan=1.0)
+        return {"errors": errors, "gates": run.estimate(walk, shots).gates, "check": check_state(result.check)}
+
+    samples, streams = {}, generator(seed).spawn(len(choices))
     try:
-        for choice in track(choices, backend.name):
-            backend.synthesis = choice
-            result = backend.run(walk, shots, rng)
-            errors = np.nan_to_num(policy_distance(result.probabilities, condition(walk.exact())), nan=1.0)
-            samples[choice] = Sample(errors, backend.estimate(walk, shots).gates, result.check)
+        for choice, rng in track(zip(choices, streams, strict=True), run.name, len(choices)):
+            run.synthesis = choice
+            key = digest("trotter", run.settings(), walk.fields(), shots, seed, choices)
+            found = run.stored(key, partial(measure, rng))
+            samples[choice] = Sample(found["errors"], found["gates"], check_from_state(found["check"]))
     finally:
-        backend.synthesis = None
+        run.synthesis = None
     return samples
 
 
@@ -118,6 +127,17 @@ def _row(source: str, choice: Synthesis | None, sample: Sample) -> dict[str, obj
     return row | mean_and_error("variation", sample.errors) | {"worst": sample.errors.max()}
 
 
+PAGE = Page(
+    "trotter",
+    "Trotter error and device noise",
+    "A hopping walk's circuit approximates its evolution in steps. More steps lessen that error, but on a device "
+    "each adds noise. The compressed form only prepares an outcome that was computed classically.",
+    pictures,
+    {"errors": "The policy's total variation from the exact one: its mean over the walks, and the worst."},
+    {FORMULA: "product formula"},
+)
+
+
 def trotter_error(
     *,
     size: int = 2,
@@ -128,6 +148,7 @@ def trotter_error(
     backend: str | Backend = "reference",
     shots: int | None = None,
     seed: Seed = None,
+    journal: str | Path | None = None,
 ) -> Study:
     """The error of the hopping walk's policy against Trotter steps, order and device noise.
 
@@ -146,10 +167,21 @@ def trotter_error(
         The numbers of Trotter steps.
     device
         A fake device, or none. The circuits also run on its best qubits, whatever the backend.
+    backend, shots
+        Where the circuits run, and with how many shots, as in `learn`.
+    seed
+        The same seed gives the same tables.
+    journal
+        A file beside which work is stored, so that the same call goes on after an interruption.
+
+    Returns
+    -------
+    Study
+        The verdicts, their evidence and the tables.
     """
-    backend = get_backend(backend)
-    seed = fixed_seed(backend, seed)
-    if backend.synthesis is not None:
+    setup = Setup(PAGE, locals())
+    seed = setup.seed
+    if setup.run.synthesis is not None:
         raise InputError("This study sets the steps itself. Give orders and step counts, and no other synthesis.")
     if device != "none" and not str(device).startswith("fake:"):
         raise InputError(f'device must be fake:NAME or none, but is "{device}". Give a real one as the backend.')
@@ -165,16 +197,70 @@ def trotter_error(
     rng = generator(seed)
     walk = HoppingWalk(100 ** rng.random((problems, size, size)), rng.integers(size, size=problems))
     circuits: list[Synthesis | None] = [*(choice for choice, shallow in fixed.items() if shallow), None, Compressed()]
-    backends = [] if is_exact(backend) else [backend]
-    backends += [] if device in ("none", backend.name) else [get_backend(device, tiles=1)]
+    backends = [] if setup.run.exact else [setup.run]
+    backends += [] if device in ("none", setup.run.name) else [Run.of(get_backend(device, tiles=1), setup.run.journal)]
     sources: dict[str, Samples] = {FORMULA: {choice: _predicted(walk, choice) for choice in [*fixed, None]}}
-    sources |= {
-        each.name: priced(each, lambda backend: _measured(backend, walk, circuits, shots, seed)) for each in backends
-    }
+    sources |= {each.name: each.perform(lambda run: _measured(run, walk, circuits, shots, seed)) for each in backends}
     errors = pd.DataFrame(_row(source, *entry) for source, samples in sources.items() for entry in samples.items())
-    return Study.of(
+    return setup.study(
         CLAIMS,
         (test for source in sources.items() for test in _tests(*source)),
-        (sample.check for sample in sources.get(backend.name, {}).values()),
+        (sample.check for sample in sources.get(setup.run.name, {}).values()),
         errors=errors.astype({"order": "Int64", "steps": "Int64"}),
     )
+
+
+FORMULA = "formula"  # the source of the errors that NumPy computes
+ROUNDING = 1e-13  # below this an error says nothing about the formula
+_COLOURS: dict[Any, str] = dict(zip((1, 2, 4), COLOURS, strict=False))
+_LABEL = "Policy error (total variation)"
+
+
+def _points(panel: Axes, rows: pd.DataFrame, along: str, **style: Any) -> None:
+    rows = rows[rows["variation"] > ROUNDING]
+    panel.errorbar(rows[along].astype(float), rows["variation"], rows["variation_error"], elinewidth=0.8, **style)
+
+
+def error_figure(errors: pd.DataFrame) -> Figure:
+    """The product formula against steps, and then each backend's circuits against their two-qubit gates."""
+    formula, sources = errors[errors["source"] == FORMULA], errors["source"].unique()
+    figure, axes = panels(1, len(sources), size=(3.8, 3.6))
+    for order, own in formula.groupby("order"):
+        _points(axes[0], own, "steps", fmt="o-", markersize=3, color=_COLOURS[order], label=f"order {order}")
+    steps = formula["steps"].dropna().unique().tolist()
+    axes[0].set(xscale="log", yscale="log", xlabel="Trotter steps", ylabel=_LABEL)
+    axes[0].set_xticks(steps, map(str, steps))
+    axes[0].xaxis.set_minor_locator(NullLocator())
+    for panel, source in zip(axes[1:], sources[1:], strict=True):
+        measured = errors[errors["source"] == source]
+        for order, own in measured.groupby("order"):
+            _points(panel, own, "gates", fmt="o-", markersize=4, color=_COLOURS[order])
+            ideal = own[["order", "steps", "gates"]].merge(formula.drop(columns="gates"))
+            panel.plot(ideal["gates"], ideal["variation"], ":", color=_COLOURS[order], linewidth=1)
+        for circuit, marker, label in ("default", "*", "default steps"), ("compressed", "s", "compressed (classical)"):
+            own = measured[measured["circuit"] == circuit]
+            _points(
+                panel,
+                own,
+                "gates",
+                fmt=marker,
+                color="black",
+                markersize=9 if marker == "*" else 5,
+                label=label,
+                zorder=4,
+            )
+        panel.set(xscale="log", yscale="log", xlabel="Two-qubit gates (CZ)", ylabel=_LABEL)
+        panel.xaxis.set_minor_formatter(NullFormatter())
+        panel.set_ylim(bottom=measured.loc[measured["variation"] > ROUNDING, "variation"].min() / 3)
+    lettered(axes, ["product formula", *(f"circuits on {literal(source)}" for source in sources[1:])])
+    shared_legend(figure, 5 if len(sources) > 1 else 3)
+    return figure
+
+
+def pictures(tables: Mapping[str, pd.DataFrame]) -> Iterator[Picture]:
+    """The figure of `trotter_error`."""
+    caption = (
+        "Mean error over the random walks, with bars of one standard error. Dotted lines repeat the product formula. The default takes "
+        "its own steps for each walk, and is drawn at its largest circuit. Any shot noise is part of the error."
+    )
+    yield Picture("errors", error_figure(tables["errors"]), caption)
