@@ -69,6 +69,8 @@ def _from_format_1(stored: dict[str, Any], asked: Mapping[str, object], finished
     if not finished:  # it did not record the user's code; a ledger checks each problem, and nothing else is reused
         added["code"] = asked.get("code")
     renamed = {"effort" if name == "budget" else name: value for name, value in stored.items()}
+    if stored.get("edges") == "all" and asked.get("edges") is None:  # which it still means under the old rule
+        renamed["edges"] = None
     return {name: value for name, value in added.items() if name in asked} | renamed
 
 
@@ -134,7 +136,7 @@ def _unfinished(command: str, settings: Mapping[str, object], seed: int | None) 
         if not differences:
             notify(f"Going on with the unfinished run in {path}.")
             return path
-        if has_jobs and run.format_version == 1 and differences.keys() <= {"rule", "masks", "edges"}:
+        if has_jobs and run.format_version == 1 and differences.keys() <= {"rule", "masks"}:
             return path  # only defaults have changed, and the refusal says which
     return None
 

@@ -15,7 +15,7 @@ from amplearn.core.folder import LEDGER, RunFolder, open_run
 from amplearn.qcircuits.synthesis import Compressed, Synthesis, Trotter
 
 _SPENDING = "dry_run", "budget", "instance", "wait"  # they may change when a run is resumed
-_DEVICE = "tiles", "initial_layout", "noise", "noise_seed", "correct", "decoupling", "twirling", *_SPENDING
+_DEVICE = "tiles", "initial_layout", "device_noise", "noise_seed", "correct", "decoupling", "twirling", *_SPENDING
 _ON_DEVICE = Parameter(group="Device")
 
 
@@ -49,7 +49,7 @@ class BackendOptions:
         The most problems that a device runs side by side. By default as many as fit on good qubits.
     initial_layout
         A physical qubit for each wire of the circuit, such as 21,22,23,24.
-    noise
+    device_noise
         A fake device's noise. realistic adds idle relaxation and coherent errors to that of the calibration.
     noise_seed
         Draws a fake device's coherent errors.
@@ -77,7 +77,7 @@ class BackendOptions:
     compressed: Annotated[bool, Parameter(negative="")] = False
     tiles: Annotated[int | None, _ON_DEVICE] = None
     initial_layout: Annotated[Sequence[int] | None, _ON_DEVICE, Parameter(converter=by_commas)] = None
-    noise: Annotated[Literal["realistic", "calibration"], _ON_DEVICE] = "realistic"
+    device_noise: Annotated[Literal["realistic", "calibration"], _ON_DEVICE] = "realistic"
     noise_seed: Annotated[int, _ON_DEVICE] = 0
     correct: Annotated[bool, _ON_DEVICE] = True
     decoupling: Annotated[bool, _ON_DEVICE, Parameter(negative="")] = False
@@ -120,6 +120,8 @@ class BackendOptions:
             options["synthesis"] = synthesis
         own = {name: value for name, value in asdict(self).items() if name not in _DEVICE or name in options}
         settings = {**settings, **{name: value for name, value in own.items() if name not in _SPENDING}}
+        if "device_noise" in options:  # tasks have an option called noise too
+            options["noise"] = options.pop("device_noise")
         with open_run(out, command, settings, seed) as folder:
             if traits(self.backend).costs_money:
                 options["ledger"] = folder.path / LEDGER

@@ -78,9 +78,9 @@ class Study(Reported):
             report.figure(*picture)
         report.section("Evidence")
         report.text(
-            f"A claim holds under a condition if the {CONFIDENCE:.0%} interval of its measure, from low to high, lies"
-            " inside the predicted range. It fails if the interval lies outside, and is otherwise unresolved. Intervals are"
-            " not adjusted for the number of tests. Columns that end in error are standard errors."
+            f"A claim holds under a condition if the {CONFIDENCE:.0%} t interval of its measure, from low to high, "
+            "lies inside the predicted range. It fails if the interval lies outside, and is otherwise unresolved. "
+            "Intervals are not adjusted for the number of tests. Columns that end in error are standard errors."
         )
         report.table("claims", self.claims, "The verdicts above. The statements are paraphrases.", rows=0)
         report.table(None, self.claims[["claim", "statement", "measure"]].drop_duplicates(), "What was measured.")

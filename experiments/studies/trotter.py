@@ -12,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, NullLocator
 
+from amplearn.agents.runner import _restored_check as restored_check
+from amplearn.agents.runner import _stored_check as stored_check
 from amplearn.agents.training import mean_and_error
 from amplearn.backends import Backend, CrossCheck, Run, get_backend
 from amplearn.core.checks import Floats, Seed, count, generator
@@ -28,6 +30,10 @@ from amplearn.qcircuits.synthesis import Synthesis
 
 MAX_SIZE, MAX_PROBLEMS, MAX_STEPS = 6, 10_000, 256
 MAX_NOISY_SIZE = 4
+FORMULA = "formula"  # the source of the errors that NumPy computes
+ROUNDING = 1e-13  # below this an error says nothing about the formula
+_COLOURS: dict[Any, str] = dict(zip((1, 2, 4), COLOURS, strict=False))
+_LABEL = "Policy error (total variation)"
 _DEEPEST = {1: 16, 2: 8, 4: 2}  # steps that are worth a device's time
 _SOURCE = "amplearn's check"
 
@@ -81,7 +87,11 @@ def _measured(run: Run, walk: HoppingWalk, choices: list[Synthesis | None], shot
     def measure(rng: np.random.Generator) -> dict[str, Any]:
         result = run.run(walk, shots, rng)
         errors = np.nan_to_num(policy_distance(result.probabilities, condition(walk.exact())), nan=1.0)
-        return {"errors": errors, "gates": run.estimate(walk, shots).gates, "check": check_state(result.check)}
+        return {
+            "errors": errors,
+            "gates": run.estimate(walk, shots).gates,
+            "check": result.check and stored_check(result.check),
+        }
 
     samples, streams = {}, generator(seed).spawn(len(choices))
     try:
@@ -89,7 +99,7 @@ def _measured(run: Run, walk: HoppingWalk, choices: list[Synthesis | None], shot
             run.synthesis = choice
             key = digest("trotter", run.settings(), walk.fields(), shots, seed, choices)
             found = run.stored(key, partial(measure, rng))
-            samples[choice] = Sample(found["errors"], found["gates"], check_from_state(found["check"]))
+            samples[choice] = Sample(found["errors"], found["gates"], found["check"] and restored_check(found["check"]))
     finally:
         run.synthesis = None
     return samples
@@ -125,6 +135,57 @@ def _row(source: str, choice: Synthesis | None, sample: Sample) -> dict[str, obj
     circuit = "default" if choice is None else type(choice).__name__.lower()
     row = {"source": source, "circuit": circuit, "order": fixed.order, "steps": fixed.steps, "gates": sample.gates}
     return row | mean_and_error("variation", sample.errors) | {"worst": sample.errors.max()}
+
+
+def _points(panel: Axes, rows: pd.DataFrame, along: str, **style: Any) -> None:
+    rows = rows[rows["variation"] > ROUNDING]
+    panel.errorbar(rows[along].astype(float), rows["variation"], rows["variation_error"], elinewidth=0.8, **style)
+
+
+def error_figure(errors: pd.DataFrame) -> Figure:
+    """The product formula against steps, and then each backend's circuits against their two-qubit gates."""
+    formula, sources = errors[errors["source"] == FORMULA], errors["source"].unique()
+    figure, axes = panels(1, len(sources), size=(3.8, 3.6))
+    for order, own in formula.groupby("order"):
+        _points(axes[0], own, "steps", fmt="o-", markersize=3, color=_COLOURS[order], label=f"order {order}")
+    steps = formula["steps"].dropna().unique().tolist()
+    axes[0].set(xscale="log", yscale="log", xlabel="Trotter steps", ylabel=_LABEL)
+    axes[0].set_xticks(steps, map(str, steps))
+    axes[0].xaxis.set_minor_locator(NullLocator())
+    for panel, source in zip(axes[1:], sources[1:], strict=True):
+        measured = errors[errors["source"] == source]
+        for order, own in measured.groupby("order"):
+            _points(panel, own, "gates", fmt="o-", markersize=4, color=_COLOURS[order])
+            ideal = own[["order", "steps", "gates"]].merge(formula.drop(columns="gates"))
+            panel.plot(ideal["gates"], ideal["variation"], ":", color=_COLOURS[order], linewidth=1)
+        for circuit, marker, label in ("default", "*", "default steps"), ("compressed", "s", "compressed (classical)"):
+            own = measured[measured["circuit"] == circuit]
+            _points(
+                panel,
+                own,
+                "gates",
+                fmt=marker,
+                color="black",
+                markersize=9 if marker == "*" else 5,
+                label=label,
+                zorder=4,
+            )
+        panel.set(xscale="log", yscale="log", xlabel="Two-qubit gates (CZ)", ylabel=_LABEL)
+        panel.xaxis.set_minor_formatter(NullFormatter())
+        panel.set_ylim(bottom=measured.loc[measured["variation"] > ROUNDING, "variation"].min() / 3)
+    lettered(axes, ["product formula", *(f"circuits on {literal(source)}" for source in sources[1:])])
+    shared_legend(figure, 5 if len(sources) > 1 else 3)
+    return figure
+
+
+def pictures(tables: Mapping[str, pd.DataFrame]) -> Iterator[Picture]:
+    """The figure of `trotter_error`."""
+    caption = (
+        "Mean error over the random walks, with bars of one standard error. Dotted lines repeat the product formula. "
+        "The default takes its own steps for each walk, and is drawn at its largest circuit. Any shot noise is part "
+        "of the error."
+    )
+    yield Picture("errors", error_figure(tables["errors"]), caption)
 
 
 PAGE = Page(
@@ -208,59 +269,3 @@ def trotter_error(
         (sample.check for sample in sources.get(setup.run.name, {}).values()),
         errors=errors.astype({"order": "Int64", "steps": "Int64"}),
     )
-
-
-FORMULA = "formula"  # the source of the errors that NumPy computes
-ROUNDING = 1e-13  # below this an error says nothing about the formula
-_COLOURS: dict[Any, str] = dict(zip((1, 2, 4), COLOURS, strict=False))
-_LABEL = "Policy error (total variation)"
-
-
-def _points(panel: Axes, rows: pd.DataFrame, along: str, **style: Any) -> None:
-    rows = rows[rows["variation"] > ROUNDING]
-    panel.errorbar(rows[along].astype(float), rows["variation"], rows["variation_error"], elinewidth=0.8, **style)
-
-
-def error_figure(errors: pd.DataFrame) -> Figure:
-    """The product formula against steps, and then each backend's circuits against their two-qubit gates."""
-    formula, sources = errors[errors["source"] == FORMULA], errors["source"].unique()
-    figure, axes = panels(1, len(sources), size=(3.8, 3.6))
-    for order, own in formula.groupby("order"):
-        _points(axes[0], own, "steps", fmt="o-", markersize=3, color=_COLOURS[order], label=f"order {order}")
-    steps = formula["steps"].dropna().unique().tolist()
-    axes[0].set(xscale="log", yscale="log", xlabel="Trotter steps", ylabel=_LABEL)
-    axes[0].set_xticks(steps, map(str, steps))
-    axes[0].xaxis.set_minor_locator(NullLocator())
-    for panel, source in zip(axes[1:], sources[1:], strict=True):
-        measured = errors[errors["source"] == source]
-        for order, own in measured.groupby("order"):
-            _points(panel, own, "gates", fmt="o-", markersize=4, color=_COLOURS[order])
-            ideal = own[["order", "steps", "gates"]].merge(formula.drop(columns="gates"))
-            panel.plot(ideal["gates"], ideal["variation"], ":", color=_COLOURS[order], linewidth=1)
-        for circuit, marker, label in ("default", "*", "default steps"), ("compressed", "s", "compressed (classical)"):
-            own = measured[measured["circuit"] == circuit]
-            _points(
-                panel,
-                own,
-                "gates",
-                fmt=marker,
-                color="black",
-                markersize=9 if marker == "*" else 5,
-                label=label,
-                zorder=4,
-            )
-        panel.set(xscale="log", yscale="log", xlabel="Two-qubit gates (CZ)", ylabel=_LABEL)
-        panel.xaxis.set_minor_formatter(NullFormatter())
-        panel.set_ylim(bottom=measured.loc[measured["variation"] > ROUNDING, "variation"].min() / 3)
-    lettered(axes, ["product formula", *(f"circuits on {literal(source)}" for source in sources[1:])])
-    shared_legend(figure, 5 if len(sources) > 1 else 3)
-    return figure
-
-
-def pictures(tables: Mapping[str, pd.DataFrame]) -> Iterator[Picture]:
-    """The figure of `trotter_error`."""
-    caption = (
-        "Mean error over the random walks, with bars of one standard error. Dotted lines repeat the product formula. The default takes "
-        "its own steps for each walk, and is drawn at its largest circuit. Any shot noise is part of the error."
-    )
-    yield Picture("errors", error_figure(tables["errors"]), caption)

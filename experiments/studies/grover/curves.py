@@ -113,7 +113,7 @@ def rows_of(table: pd.DataFrame, curve: Curve) -> pd.DataFrame:
 
 START = 0.25  # the probability of each of four decks on the first trial
 MAX_UTILITY = 1000.0
-_SAMPLES = 1024  # for a unit of utility, in which the update has at most a few turning points
+_REGION_SAMPLES = 1024  # for a unit of utility, in which the update has at most a few turning points
 _FLAT = 1e-13
 _NARROWEST = 1e-9
 _INSIDE = 0.381966  # of an interval; its middle is too often a point of symmetry, where a slope vanishes
@@ -159,7 +159,7 @@ def learning_regions(
     def slope(u: Any) -> Any:
         return change(u + 1e-30j).imag * 1e30  # a complex step, which has no cancellation
 
-    grid = np.linspace(span[0], span[1], _SAMPLES * int(np.ceil(np.ptp(span))) + 1)
+    grid = np.linspace(span[0], span[1], _REGION_SAMPLES * int(np.ceil(np.ptp(span))) + 1)
     cuts = np.unique(np.clip([*span, 0, *_roots(change, grid), *_roots(slope, grid)], *span))
     inside = np.array([low + _INSIDE * (high - low) for low, high in pairwise(cuts)])
     pieces = pd.DataFrame(

@@ -145,8 +145,8 @@ def interaction_figure(curves: pd.DataFrame, rule: str) -> Figure:
 def interaction_pictures(tables: Tables) -> Iterator[Picture]:
     """The figures of `ps_interaction`."""
     caption = (
-        f"Each agent's probability of matching the sign: means of {tables['efficiency']['agents'].iloc[0]} pairs with 95% "
-        "bands. In mode 1 the second agent sees the first one's action, and in mode 2 the sign."
+        f"Each agent's probability of matching the sign: means of {tables['efficiency']['agents'].iloc[0]} pairs "
+        "with 95% bands. In mode 1 the second agent sees the first one's action, and in mode 2 the sign."
     )
     curves = tables["curves"]
     classical = ~curves[["first", "second"]].isin(WALKS).any(axis=1)

@@ -142,7 +142,7 @@ PAGE = Page(
     f"rewarded for matching the sign, and the second for matching the first. {ABOUT_RULES}",
     interaction_pictures,
     {
-        "efficiency": "The last third of the trials. Agreement is the second agent's probability of matching the first.",
+        "efficiency": "The last third of the trials. Agreement is how often the second agent matches the first.",
         "curves": "Each agent on each trial.",
     },
     RULES,

@@ -8,7 +8,7 @@ import pytest
 
 from amplearn.backends.ibm import list_jobs
 
-LEARN = "learn", "--agent", "hopping", "--task", "invasion", "--agents", 4, "--trials", 2
+LEARN = "learn", "--agent", "hopping", "--task", "invasion", "--agents", 4, "--trials", 2, "--no-look-ahead"
 
 
 @pytest.fixture

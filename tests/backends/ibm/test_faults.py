@@ -249,6 +249,7 @@ def test_sigkill(ibm, children, request_line, served, state):
 
 def test_ctrl_c_leaves_the_job_queued_and_the_same_command_goes_on(ibm, children, amplearn):
     learn = ["learn", "--agent", "grover", "--task", "iowa", "--agents", 4, "--trials", 2, "--backend", "ibm"]
+    learn.append("--no-look-ahead")
     ibm.hold = True
     child = children.start(command, *learn)
     until(lambda: ibm.requests.count("GET /jobs/job0") > 1)

@@ -18,7 +18,7 @@ from tests.backends.ibm.children import command, ended
 from tests.backends.ibm.stand_in import Reply
 
 PROBLEM = updates(4)
-LOOP = {"agent": "hopping", "task": "invasion", "agents": 6, "trials": 4}
+LOOP = {"agent": "hopping", "task": "invasion", "agents": 6, "trials": 4, "look_ahead": False}
 
 
 def kill_after_post(ibm, children, skip):
@@ -120,10 +120,10 @@ def test_the_run_and_its_layout_are_stored_before_the_job_is_sent(ibm):
 
 
 def test_a_killed_command_goes_on_as_if_nothing_had_happened(ibm, children, amplearn):
-    arguments = ["learn", *(f"--{name}={value}" for name, value in LOOP.items()), "--backend=ibm", "--seed=1"]
+    arguments = ["learn", "--agent=hopping", "--agents=6", "--trials=4", "--no-look-ahead", "--backend=ibm", "--seed=1"]
     kill_after_post(ibm, children, skip=2)
     assert ended(children.start(command, *arguments, "--out=killed"))[0] == -signal.SIGKILL
-    assert amplearn(*arguments, "--out=killed", "--budget=20")[0] == 0
+    assert amplearn(*arguments, "--out=killed", "--budget=11")[0] == 0
     assert len(ibm.jobs) == 4
     ibm.jobs.clear()  # the stand-in seeds a job's shots with its position
     unbroken = learn(**LOOP, backend="ibm", seed=1)
@@ -134,7 +134,7 @@ def test_a_study_without_a_seed_goes_on_from_its_ledger(ibm):
     sizes = {"pairs": ["classical:hopping"], "modes": [2], "rules": ["default"], "agents": 4, "trials": 3}
     first, again = (ps_interaction(**sizes, backend=get_backend("ibm", ledger="run.sqlite")) for _ in range(2))
     pd.testing.assert_frame_equal(first.tables["curves"], again.tables["curves"])
-    assert len(ibm.jobs) == 3
+    assert len(ibm.jobs) == 1
 
 
 def test_a_call_or_a_loop_that_broke_off_goes_on_in_the_same_notebook(ibm):

@@ -85,7 +85,8 @@ def test_a_real_process_ends_its_run_and_an_uncaught_error_does_not(ibm, tmp_pat
 
 
 def test_several_unseeded_runs_of_learn_go_on_where_they_were_killed(ibm, run, children):
-    body = "for d in 0.1, 0.5:\n    learn('hopping', 'invasion', agents=3, trials=3, damping=d, backend='ibm')"
+    sizes = "agents=3, trials=3, look_ahead=False"
+    body = f"for d in 0.1, 0.5:\n    learn('hopping', 'invasion', {sizes}, damping=d, backend='ibm')"
 
     def kill(serve):
         serve()

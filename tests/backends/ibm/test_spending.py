@@ -119,7 +119,7 @@ def test_a_spent_allowance_is_refused(ibm, usage):
 
 def test_a_loop_over_budget_is_refused_before_its_first_trial(ibm):
     with pytest.raises(BudgetError, match="over the budget of 60"):
-        learn("grover", "iowa", agents=4, trials=31, backend="ibm")
+        learn("grover", "iowa", agents=4, trials=31, backend="ibm", look_ahead=False)
     with pytest.raises(BudgetError, match="over the budget of 60"):
         get_backend("ibm").approve(PROBLEM, calls=31)
     assert not ibm.jobs
@@ -129,7 +129,15 @@ def test_a_loop_is_priced_with_the_shots_that_its_later_trials_need(ibm):
     first = HoppingWalk(np.ones((40, 2, 2)), 0)
     get_backend("ibm", budget=27.1).approve(first, calls=10)
     with pytest.raises(BudgetError):
-        learn("hopping", "invasion", agents=40, trials=10, prize=10, backend=get_backend("ibm", budget=27.1))
+        learn(
+            "hopping",
+            "invasion",
+            agents=40,
+            trials=10,
+            prize=10,
+            look_ahead=False,
+            backend=get_backend("ibm", budget=27.1),
+        )
     assert not ibm.jobs
 
 
