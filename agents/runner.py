@@ -112,23 +112,25 @@ class Runner:
         """Return the random stream, the cross-checks and the last batch, as numbers, text and arrays."""
         return {
             "rng": self.rng.bit_generator.state,
-            "checks": [_stored_check(check) for check in self._checks],
+            "checks": [stored_check(check) for check in self._checks],
             "problem": None if self.problem is None else stored_problem(self.problem),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Go on from what `get_state` returned."""
         self.rng.bit_generator.state = state["rng"]
-        self._checks = [_restored_check(check) for check in state["checks"]]
+        self._checks = [restored_check(check) for check in state["checks"]]
         self.problem = None if state["problem"] is None else restored_problem(state["problem"])
 
 
-def _stored_check(check: CrossCheck) -> dict[str, Any]:
+def stored_check(check: CrossCheck) -> dict[str, Any]:
+    """A cross-check as numbers, text and arrays."""
     device = None if check.device is None else vars(check.device) | {"circuits": dict(check.device.circuits)}
     return vars(check) | {"shot_test": vars(check.shot_test), "device": device}
 
 
-def _restored_check(stored: dict[str, Any]) -> CrossCheck:
+def restored_check(stored: dict[str, Any]) -> CrossCheck:
+    """Undo `stored_check`."""
     test, device = stored["shot_test"], stored["device"]
     parts = {
         "shot_test": ShotTest(**test | {"log_ratios": tuple(test["log_ratios"])}),
