@@ -1,7 +1,14 @@
+from .checking import Checked as Checked
 from .checking import check as check
+from .demonstration import Demo as Demo
 from .demonstration import demo as demo
 from .learning import Learning as Learning
+from .learning import evaluate as evaluate
 from .learning import learn as learn
+from .measuring import Measured as Measured
+from .measuring import measure as measure
 from .replaying import Replay as Replay
 from .replaying import replay as replay
+from .reports.learning import curve_figure as curve_figure
+from .reports.sweep import Sweep as Sweep
 from .sweeping import sweep as sweep

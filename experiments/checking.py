@@ -1,18 +1,20 @@
 """Random problems of every kind, run on a backend and compared with the exact reference."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from amplearn.backends import Backend, CrossCheck, MismatchError, Result, get_backend
+from amplearn.backends import Backend, CrossCheck, MismatchError, Result, Run, get_backend
 from amplearn.core.checks import Complexes, Seed, count, generator
 from amplearn.core.errors import InputError
 from amplearn.core.progress import track
-from amplearn.experiments.reports.circuits import check_row
+from amplearn.core.report import Origin, Report, Reported
+from amplearn.experiments.reports.circuits import check_row, known_seed, origin_of, report_backend, report_check
 from amplearn.qcircuits import Amplification, ControlledWalk, GraphWalk, GroverChain, GroverUpdate, HoppingWalk, Problem
 from amplearn.qcircuits.problem import ToleranceError
+from amplearn.qcircuits.search import SequenceSearch, UniformSearch
 
 DEFAULT_PROBLEMS = 8
 _REFERENCE_SHOTS = 1000  # its probabilities are the standard, so only its sampling can be checked
@@ -20,11 +22,45 @@ MAX_PROBLEMS = 10_000
 
 
 @dataclass(frozen=True)
-class Checked:
-    """What `check` returns: a row for each kind of problem, and the verdict on all of them together."""
+class Checked(Reported):
+    """What `check` returns. `save` writes it as `amplearn check` does.
+
+    Attributes
+    ----------
+    cases
+        A row for each kind of problem: its verdict and errors, or the reason why it was skipped.
+    check
+        The verdict on all of them together.
+    backend
+        What was checked.
+    """
 
     cases: pd.DataFrame
     check: CrossCheck
+    backend: Backend
+    _origin: Origin = field(repr=False)
+
+    @property
+    def title(self) -> str:
+        return f"Cross-check of {self.backend.name}"
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def describe(self, report: Report) -> int:
+        report.table("cases", self.cases, "Each kind of problem.")
+        report.section("All together")
+        status = report_check(report, self.check)
+        for case in self.cases.to_dict("records"):
+            if case["verdict"] == "skipped":
+                report.finding(f"Skipped the {case['case']}. {case['reason']}")
+            elif case["verdict"] == "failed":
+                report.finding(f"FAILED: {case['case']}, off by {case['other_error']:.2%}.", "bad")
+        if self.backend.exact:
+            report.finding("The reference is what the others are checked against, so only its shots were tested.")
+        report_backend(report, self.backend)
+        return status
 
 
 def _cases(rows: int, rng: np.random.Generator) -> Iterator[tuple[str, Problem]]:
@@ -59,6 +95,13 @@ def _cases(rows: int, rng: np.random.Generator) -> Iterator[tuple[str, Problem]]
     terms = {"energy": between(-2, 2, 2), "decay": between(0.2, 1.5, 2)}
     yield "controlled walk with energy and decay", ControlledWalk(between(1, 4, 2, 2), labels(2), **terms)
 
+    # A stored ledger holds the cases in this order, so new ones go last.
+    yield "hopping walk with dephasing", HoppingWalk(between(1, 4, 2, 2), labels(2), dephasing=between(0.2, 1.5, 4))
+    ring = between(1, 4, 4, 1) * np.exp(1j * between(-3, 3, 4, 1)) * np.roll(np.eye(4), 1, axis=1)
+    yield "graph walk with complex couplings", GraphWalk(ring + ring.conj().mT, labels(2), [2, 3])
+    yield "search for a sequence", SequenceSearch(rng.dirichlet([1, 1], (rows, 3)), [[1, 0, 1]], labels(3))
+    yield "search about the uniform state", UniformSearch(4, labels(5, 1) - 1)
+
 
 def _own_check(problem: Problem, result: Result) -> CrossCheck:
     """For a backend that reports no cross-check: it claims to be exact."""
@@ -73,15 +116,33 @@ def _own_check(problem: Problem, result: Result) -> CrossCheck:
 def check(
     backend: str | Backend = "aer", *, problems: int = DEFAULT_PROBLEMS, shots: int | None = None, seed: Seed = None
 ) -> Checked:
-    """Run `problems` random problems of each kind. A kind that the backend cannot hold is skipped, with the reason."""
-    device, rng = get_backend(backend), generator(seed)
-    if device.exact and shots is None:
+    """Run random problems of every kind on a backend, and compare each with the exact reference.
+
+    Parameters
+    ----------
+    backend
+        A backend or its name. A kind of problem that it cannot hold is skipped, with the reason.
+    problems
+        How many of each kind.
+    shots
+        Shots for each circuit. Without them a simulator returns probabilities.
+    seed
+        Seed of the problems and the shots.
+
+    Returns
+    -------
+    Checked
+    """
+    run = Run.of(get_backend(backend))
+    seed = known_seed(run, seed)
+    origin, rng = origin_of("check", {"problems": problems}, run, shots, seed), generator(seed)
+    if run.exact and shots is None:
         shots = _REFERENCE_SHOTS
     cases = dict(_cases(count("problems", problems, maximum=MAX_PROBLEMS), rng))
     rows: dict[str, dict[str, object]] = {}
     for name, problem in cases.items():
         try:
-            device.estimate(problem, shots)
+            run.estimate(problem, shots)
         except ToleranceError:  # these problems are easy, so that is no reason to skip one
             raise
         except InputError as refusal:
@@ -89,16 +150,16 @@ def check(
     runnable = {name: problem for name, problem in cases.items() if name not in rows}
     if not runnable:
         raise InputError(str(rows.popitem()[1]["reason"]))
-    device.rehearse(lambda stand_in: [stand_in.run(problem, shots, 0) for problem in runnable.values()])
+    run.rehearse(lambda dry_run: [dry_run.run(problem, shots, 0) for problem in runnable.values()])
 
     checks = []
     for name, problem in track(runnable.items(), "Checking"):
         try:
-            result = device.run(problem, shots, rng)
+            result = run.run(problem, shots, rng)
             checks.append(result.check or _own_check(problem, result))
         except MismatchError as mismatch:
             checks.append(mismatch.check)
         rows[name] = check_row(checks[-1])
     whole = CrossCheck.merge(checks)
     assert whole is not None
-    return Checked(pd.DataFrame([{"case": name} | rows[name] for name in cases]), whole)
+    return Checked(pd.DataFrame([{"case": name} | rows[name] for name in cases]), whole, run, origin)

@@ -1,21 +1,88 @@
-"""Both agent families, learning on circuits beside their classical counterparts."""
+"""Both agent families, learning on circuits beside their classical controls."""
 
+import os
 from typing import Any
 
-from amplearn.agents.driver import train_all
-from amplearn.agents.plans import Plan
-from amplearn.backends import Backend
-from amplearn.core.checks import Seed, generator
-from amplearn.experiments.learning import Learning
+import pandas as pd
 
-_RUNS: dict[str, tuple[str, dict[str, Any]]] = {
-    "grover": ("iowa", {}),
-    "delta": ("iowa", {}),
-    "hopping": ("invasion", {"damping": 0.1}),
-    "controlled": ("invasion", {"damping": 0.1}),
-    "classical": ("invasion", {"damping": 0.1}),
+from amplearn.backends import Backend, CrossCheck, Run, get_backend
+from amplearn.core.checks import Seed, generator
+from amplearn.core.figures import literal, panels
+from amplearn.core.report import Origin, Report, Reported
+from amplearn.experiments.continuing import LearningPlan
+from amplearn.experiments.controls import NOISELESS, SQUARED
+from amplearn.experiments.learning import Learning, learn_all
+from amplearn.experiments.reports.circuits import in_words, known_seed, origin_of, report_backend, report_check
+from amplearn.experiments.reports.learning import BANDS, draw_curves, mean_in_words
+
+DAMPING = 0.1
+_RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "grover": ("grover", "iowa", {}),
+    "delta": ("delta", "iowa", {}),
+    "hopping": ("hopping", "invasion", {"damping": DAMPING}),
+    "controlled": ("controlled", "invasion", {"damping": DAMPING}),
+    SQUARED: ("classical", "invasion", {"damping": DAMPING, "power": 2}),
+    "classical": ("classical", "invasion", {"damping": DAMPING}),
 }
-TASKS = {agent: task for agent, (task, _) in _RUNS.items()}
+_TITLES = {"iowa": "Iowa Gambling Task", "invasion": f"Invasion game, damping {DAMPING}"}
+
+
+class Demo(dict[str, Learning], Reported):
+    """What `demo` returns: a dictionary with a `Learning` for each agent. `save` writes it as `amplearn demo` does."""
+
+    def __init__(self, runs: dict[str, Learning], backend: Backend, origin: Origin) -> None:
+        super().__init__(runs)
+        self._backend, self._origin = backend, origin
+
+    @property
+    def title(self) -> str:
+        return f"Quantum agents learning as circuits, on {self._backend.name}"
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def describe(self, report: Report) -> int:
+        curves: dict[str, dict[str, pd.DataFrame]] = {task: {} for task in _TITLES}
+        for label, run in self.items():
+            task, late = _RUNS[label][1], mean_in_words(run.summary.iloc[0], "efficiency")
+            report.finding(
+                f"{_TITLES[task]}, {label} ({'no circuit' if run.problem is None else self._backend.name}): "
+                f"efficiency {run.curve['efficiency'].iloc[0]:.2f} at first, {late} over the last third."
+            )
+            curves[task][label] = run.curve
+            if run.check is not None and not run.check.ideal:
+                curves[task][f"{label}, {NOISELESS}"] = run.controls[NOISELESS].curve
+        report.finding(
+            f"This is no contest. {SQUARED} chooses in proportion to its squared weights, so what it gains over "
+            "classical needs no quantum walk, and the Grover learner's parameters are tuned to its task."
+        )
+        figure, axes = panels(1, 2, size=(4.6, 3.4))
+        for panel, (task, title) in zip(axes, _TITLES.items(), strict=True):
+            draw_curves(panel, curves[task], "efficiency")
+            panel.set_title(title)
+            panel.legend(frameon=False, handlelength=3, loc="lower right", fontsize="small")
+        if self._backend.is_device:
+            figure.suptitle(literal(f"Circuits on {self._backend.name}"))
+        report.figure("curves", figure, f"Efficiency is the probability of a right action. {BANDS}")
+        summaries = pd.concat({label: run.summary for label, run in self.items()}, names=["agent", None])
+        report.table("summary", summaries.reset_index("agent"), "Means over the last third, with standard errors.")
+        stacked = pd.concat(curves["iowa"] | curves["invasion"], names=["agent", None])
+        report.table("curves", stacked.reset_index("agent"), "Each agent and trial.", rows=5)
+        report.section("Are the circuits right?")
+        status = report_check(report, CrossCheck.merge(run.check for run in self.values()))
+        for label, run in self.items():
+            run.report_circuit(report, f"-{label}")
+        report.section("Settings")
+        for label, run in self.items():
+            report.text(f"{label}: {in_words(run.plan.settings())}.")
+        report_backend(report, self._backend)
+        return status
+
+
+def demo_settings(agents: int, trials: int, *, look_ahead: bool) -> dict[str, object]:
+    """Return what decides the demo's results, but for the backend and the seed."""
+    return {"agents": agents, "trials": trials} | ({} if look_ahead else {"look_ahead": False})
 
 
 def demo(
@@ -26,12 +93,28 @@ def demo(
     shots: int | None = None,
     seed: Seed = None,
     look_ahead: bool = True,
-) -> dict[str, Learning]:
-    """The Grover and delta learners on the Iowa task, and three projective-simulation agents on the invasion game."""
-    shared = int(generator(seed).integers(2**32))
-    plans = [
-        Plan.of(agent, task, agents=agents, trials=trials, shots=shots, seed=shared, **options)
-        for agent, (task, options) in _RUNS.items()
-    ]
-    trained = train_all(plans, backend, look_ahead=look_ahead)
-    return {agent: Learning(**vars(training)) for agent, training in zip(_RUNS, trained, strict=True)}
+    journal: str | os.PathLike[str] | None = None,
+) -> Demo:
+    """Train the Grover and delta learners on the Iowa task, and projective simulation on the invasion game.
+
+    The last has a damping of 0.1, and four agents: both quantum walks, the classical one, and the classical control
+    that chooses in proportion to its squared weights.
+
+    Parameters
+    ----------
+    agents, trials
+        The learners of each kind, and their trials.
+    backend, shots, seed, look_ahead, journal
+        As for `learn`.
+
+    Returns
+    -------
+    Demo
+        A `Learning` under each of "grover", "delta", "hopping", "controlled", "classical W²" and "classical".
+    """
+    run = Run.of(get_backend(backend), journal)
+    seed = known_seed(run, seed)
+    shared = {"agents": agents, "trials": trials, "shots": shots, "seed": int(generator(seed).integers(2**32))}
+    plans = [LearningPlan.checked(agent, task, **shared | options) for agent, task, options in _RUNS.values()]
+    runs = dict(zip(_RUNS, learn_all(plans, run, look_ahead=look_ahead), strict=True))
+    return Demo(runs, run, origin_of("demo", demo_settings(agents, trials, look_ahead=look_ahead), run, shots, seed))

@@ -1,33 +1,202 @@
-"""Train an ensemble of agents on a task."""
+"""Train an ensemble of agents on a task, go on training it, and run it frozen."""
 
-from dataclasses import dataclass
-from itertools import islice
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.base import Agent
+from amplearn.agents.base import AGENT_FILE, Agent, Random
 from amplearn.agents.driver import train_all
-from amplearn.agents.plans import Plan, Training
-from amplearn.agents.registry import configure
+from amplearn.agents.hybrid import Hybrid
+from amplearn.agents.plans import Training
+from amplearn.agents.registry import name_of
+from amplearn.agents.state import StateError
 from amplearn.agents.tasks.base import Task
-from amplearn.agents.training import EpisodeScores, train
-from amplearn.backends import Backend, get_backend
-from amplearn.backends.run import Run
-from amplearn.core.checks import Seed, generator
+from amplearn.backends import Backend, Run, get_backend
+from amplearn.core.checks import Seed, count, option_values
+from amplearn.core.errors import InputError
+from amplearn.core.report import Origin, Report, Reported
+from amplearn.experiments.continuing import AgentSource, CheckpointedTraining, LearningPlan, trained_agent
+from amplearn.experiments.controls import NOISELESS, Control, control_plans, random_baseline, run_control
+from amplearn.experiments.reports.circuits import (
+    in_words,
+    known_seed,
+    origin_of,
+    report_backend,
+    report_check,
+    report_circuit,
+)
+from amplearn.experiments.reports.learning import Baseline, report_curves, report_findings
+from amplearn.experiments.reports.policies import action_names, report_policy
 
-_BASELINE_AGENTS, _BASELINE_TRIALS = (10, 50), (1000, 10_000)  # the least and the most
+CHECKPOINT_FILE = "agent-{}.npz"
 
 
 @dataclass(frozen=True)
-class Learning(Training):
-    """What `learn` returns: the tables of `Training`, the cross-check, and the trained agent."""
+class Learning(CheckpointedTraining, Reported):
+    """What `learn` and `evaluate` return. `save` writes the tables, the report and the trained agent to a folder.
+
+    Each column `x_error` is the standard error of `x` over the learners.
+
+    Attributes
+    ----------
+    curve
+        A row for each trial: efficiency (if the task knows the right action), reward, valid, lost and, with
+        reflection, cost.
+    episodes
+        A row for each episode that every learner completed: steps and total_reward. None in a task without them.
+    learners
+        A row for each learner: its means over the last third of the run.
+    check
+        The cross-check of all circuits, or None if there were none.
+    problem
+        The last trial's batch, or None for a classical agent.
+    agent, task
+        The trained ensemble and its worlds.
+    checkpoints
+        The agent as it was after each trial or episode that was asked for.
+    plan, backend
+        What ran, and where.
+    """
+
+    plan: LearningPlan = field(repr=False)
+    backend: Run = field(repr=False)
+    _look_ahead: bool = field(repr=False)
+    _with_controls: bool = field(repr=False)
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """One row: the ensemble's means over the last third of the run, with their standard errors."""
+        summary = super().summary
+        # A learner may have completed its episodes in the part before, and then has no late trial in this one.
+        for name in self.learners.columns[self.learners.isna().any()]:
+            summary[[name, f"{name}_error"]] = self.learners[name].mean(), self.learners[name].sem()
+        return summary
+
+    @property
+    def title(self) -> str:
+        agent = f"{'frozen ' if self.plan.frozen else ''}{name_of(self.agent)} agent"
+        where = "" if self.problem is None or self.backend.exact else f", on {self.backend.name}"
+        return f"The {agent} on the {name_of(self.task)} task{where}"
+
+    @property
+    def origin(self) -> Origin:
+        plan = self.plan
+        settings = run_settings(plan, look_ahead=self._look_ahead)
+        seed = plan.seed if plan.stated_seed is None else plan.stated_seed
+        return origin_of("evaluate" if plan.frozen else "learn", settings, self.backend, plan.shots, seed)
+
+    @cached_property
+    def _controls(self) -> dict[str, Control]:
+        noisy = self.check is not None and not self.check.ideal
+        plans = control_plans(self.plan, len(self.curve), noisy=noisy)
+        return {label: run_control(plan, self.backend.journal) for label, plan in plans.items()}
+
+    @property
+    def controls(self) -> dict[str, Training]:
+        """The runs that the report draws beside this one, by name. They run on the reference when first asked for.
+
+        They are the "noiseless" run, if this one had noise, and the classical control of a built-in quantum agent that
+        started untrained.
+        """
+        return {label: control.training for label, control in self._controls.items()}
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return None if isinstance(self.agent, Random) else random_baseline(self, self.plan.stated_seed or 0)
+
+    def describe(self, report: Report) -> int:
+        if not report.brief:
+            self._save_agents(report)
+        label = name_of(self.agent) + ("" if self.problem is None else f" on {self.backend.name}")
+        runs: dict[str, Training] = {label: self}
+        baseline = None
+        if self._with_controls:
+            try:
+                runs, baseline = runs | self.controls, self._baseline
+            except InputError as refusal:
+                report.finding(f"The controls could not run. {refusal}", "bad")
+        report_findings(report, runs, baseline, frozen=self.plan.frozen)
+        self._report_lost_turns(report)
+        report.section("Learning curves")
+        noisy = self.check is not None and not self.check.ideal
+        report_curves(report, runs, baseline, self.title if noisy else None)
+        for name in list(runs)[1:]:
+            report.text(self._about(name))
+        if self.plan.start is not None:
+            report.text("The agent had been trained before. Its classical control is in the report of that training.")
+        report.section("What was learnt")
+        report_policy(report, self.agent, self.task, len(self.curve))
+        if self.problem is None:
+            report.text("This agent ran no circuit, whatever the backend.")
+            return 0
+        report.section("Circuits")
+        status = report_check(report, self.check)
+        self.report_circuit(report)
+        report_backend(report, self.backend)
+        return status
+
+    def _about(self, name: str) -> str:
+        if name == NOISELESS:
+            return "The noiseless curve is the same run on the exact reference, with other random outcomes."
+        plan = self._controls[name].plan
+        options = in_words(option_values(plan.agent))
+        return f"The control, {name}, is {plan.agents:,} learners of the agent {name_of(plan.agent)}, with {options}."
+
+    def _report_lost_turns(self, report: Report) -> None:
+        turns = len(self.learners) * len(self.curve)
+        if not (lost := round(self.curve["lost"].mean() * turns)):
+            return
+        if isinstance(self.agent, Hybrid):
+            report.finding(f"{lost:,} of {turns:,} turns went to oracle calls or invalid outcomes, and count as lost.")
+        else:
+            report.finding(f"{lost:,} of {turns:,} turns were lost for want of a valid outcome.", "bad")
+
+    def _save_agents(self, report: Report) -> None:
+        files = {AGENT_FILE: self.agent} | {CHECKPOINT_FILE.format(at): kept for at, kept in self.checkpoints.items()}
+        try:
+            for name, agent in files.items():
+                Agent.save(agent, report.run.path / name)
+        except StateError as error:
+            report.finding(f"The trained agent was not saved. {error}", "bad")
+
+    def report_circuit(self, report: Report, suffix: str = "") -> None:
+        """Add one circuit of the last trial to `report`, if there was any. `suffix` follows the stems of its files."""
+        if self.problem is not None:
+            are_actions = self.problem.actions == self.task.spaces.actions and not isinstance(self.agent, Hybrid)
+            names = action_names(self.task) if are_actions else None
+            report_circuit(report, self.problem, self.backend, suffix, actions=names)
+
+
+def run_settings(plan: LearningPlan, *, look_ahead: bool) -> dict[str, Any]:
+    """Return what decides a plan's results, but for the backend and the seed."""
+    return plan.settings() | ({} if look_ahead else {"look_ahead": False})
+
+
+def learn_all(
+    plans: Sequence[LearningPlan],
+    backend: str | Backend,
+    *,
+    look_ahead: bool = True,
+    controls: bool = True,
+    journal: str | os.PathLike[str] | None = None,
+) -> list[Learning]:
+    """Run checked plans as one piece of work, which shares a device's jobs. The options are those of `learn`."""
+    run = Run.of(get_backend(backend), journal)
+    seeded = [plan.with_seed(known_seed(run, plan.seed)) for plan in plans]
+    return [
+        Learning(**vars(training), plan=plan, backend=run, _look_ahead=look_ahead, _with_controls=controls)
+        for plan, training in zip(seeded, train_all(seeded, run, look_ahead=look_ahead), strict=True)
+    ]
 
 
 def learn(
-    agent: str | Agent,
-    task: str | Task,
+    agent: AgentSource,
+    task: str | Task | None = None,
     *,
     agents: int | None = None,
     trials: int | None = None,
@@ -35,15 +204,21 @@ def learn(
     backend: str | Backend = "reference",
     shots: int | None = None,
     seed: Seed = None,
+    checkpoints: Iterable[int] = (),
     look_ahead: bool = True,
+    controls: bool = True,
+    journal: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Learning:
     """Train independent learners side by side.
 
     Parameters
     ----------
-    agent, task
-        Names, or instances, of which copies are used. An agent that has been trained goes on from what it has learnt.
+    agent
+        A name or an instance, of which a copy is trained. A trained agent, or the folder of a saved run, goes on from
+        what it has learnt.
+    task
+        A name, an instance or a Gymnasium environment. For a trained agent, by default the one that it was trained on.
     agents
         The number of learners: by default 100, or as many as a trained agent has.
     trials, episodes
@@ -53,45 +228,87 @@ def learn(
         Where the circuits run. Without shots a simulator draws from exact probabilities, and a device takes the
         shots that one valid outcome needs.
     seed
-        The same seed gives the same tables.
+        The same seed gives the same tables. A trained agent on its own task goes on in its worlds and random streams,
+        so that two parts equal one run, unless it is given another seed than it had.
+    checkpoints
+        Keep a copy of the agent after each of these trials, or episodes if the run is counted in those. 0 is the start.
     look_ahead
         On a device, let one job serve many trials. If false, each trial is a job.
+    controls
+        Whether the report draws the `controls` and random actions. They run only when a report is made.
+    journal
+        A file name, beside which the run stores its state every five seconds. With the same `seed`, a repeat of an
+        interrupted call goes on from there.
     **options
         Options of the agent or the task.
+
+    Returns
+    -------
+    Learning
 
     Examples
     --------
     >>> run = learn("hopping", "invasion", damping=0.1, seed=1)
     >>> run.curve["efficiency"].iloc[[0, -1]].round(1).tolist()
     [0.5, 1.0]
+    >>> learn(run.agent, trials=3).curve["trial"].tolist()
+    [101, 102, 103]
     """
-    run = Run.of(get_backend(backend))
     size = {"agents": agents, "trials": trials, "episodes": episodes}
-    plan = Plan.of(agent, task, **size, shots=shots, seed=run.seeded(seed), **options)
-    return Learning(**vars(train_all([plan], run, look_ahead=look_ahead)[0]))
+    plan = LearningPlan.checked(agent, task, **size, shots=shots, seed=seed, checkpoints=checkpoints, **options)
+    return learn_all([plan], backend, look_ahead=look_ahead, controls=controls, journal=journal)[0]
 
 
-def random_baseline(learning: Learning, seed: Seed = None) -> "pd.Series[float] | None":
-    """What random actions score in an episode of the same task: steps and total_reward, with their errors.
+def first_learners(agent: Agent, agents: int | None) -> Agent:
+    """Return the first `agents` learners of a trained agent, or all for None. They remember their task."""
+    if agents is None or agents == agent.agents:
+        return agent
+    if count("agents", agents) > agent.agents:
+        raise InputError(f"The trained agent has {agent.agents} learners, so {agents} cannot run. Ask for no more.")
+    some = Agent.take(agent, np.arange(agents))
+    if "continuation" in vars(agent):
+        vars(some)["continuation"] = vars(agent)["continuation"] | {"worlds": None}
+    return some
 
-    They get about half as many turns as the run had. None if that completes no episode, or the task has none.
+
+def evaluate(
+    agent: AgentSource,
+    task: str | Task | None = None,
+    *,
+    agents: int | None = None,
+    trials: int | None = None,
+    episodes: int | None = None,
+    backend: str | Backend = "reference",
+    shots: int | None = None,
+    seed: Seed = None,
+    look_ahead: bool = True,
+    controls: bool = True,
+    journal: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Learning:
+    """Run a trained agent in fresh worlds, frozen: it acts, and learns nothing.
+
+    Parameters
+    ----------
+    agent
+        A trained agent, a run, or the folder or file of a saved one. It does not change.
+    task
+        By default the one that it was trained on, with the options that it had.
+    agents
+        Run only the first so many learners.
+    trials, episodes, backend, shots, seed, look_ahead, controls, journal, **options
+        As for `learn`.
+
+    Returns
+    -------
+    Learning
+
+    Examples
+    --------
+    >>> run = learn("hopping", "invasion", agents=10, seed=1)
+    >>> evaluate(run.agent, trials=5, seed=2).curve["efficiency"].round(1).tolist()
+    [1.0, 1.0, 1.0, 1.0, 1.0]
     """
-    if learning.episodes is None:
-        return None
-    agents = int(np.clip(len(learning.learners) // 2, *_BASELINE_AGENTS))
-    trials = int(np.clip(len(learning.curve), *_BASELINE_TRIALS))
-    (agent, task), rng, ends = configure("random", learning.task), generator(seed), EpisodeScores(agents)
-    agent.reset(task.spaces, agents, seed=rng)
-    task.reset(agents, rng)
-    loop = train(agent, task)
-    for trial in islice(loop, trials):
-        ends.add(trial.outcome)
-    if not ends.completed.all():
-        return None
-    # Episodes that fit into a number of trials are shorter than most, so the one that was cut counts too.
-    episodes = int(ends.completed.min()) + 1
-    while ends.completed.min() < episodes:
-        ends.add(next(loop).outcome)
-    table = ends.tables(episodes)[0]
-    errors = table.filter(like="_error")
-    return pd.Series({**table[["steps", "total_reward"]].mean(), **((errors**2).sum() ** 0.5 / episodes)})
+    some, length = first_learners(trained_agent(agent), agents), {"trials": trials, "episodes": episodes}
+    plan = LearningPlan.checked(some, task, **length, shots=shots, seed=seed, frozen=True, **options)
+    return learn_all([plan], backend, look_ahead=look_ahead, controls=controls, journal=journal)[0]

@@ -1,8 +1,9 @@
 """People's real sessions, run through Grover circuits."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,19 +11,26 @@ import pandas as pd
 from amplearn.agents.choice.model import DECKS, FLOOR
 from amplearn.agents.choice.parts import mix_persistence
 from amplearn.backends import Backend, CrossCheck, Result, get_backend
-from amplearn.core.checks import Floats, Seed
+from amplearn.core.checks import Floats, Seed, count
 from amplearn.core.errors import InputError
+from amplearn.core.figures import COLOURS, literal, panels
+from amplearn.core.folder import fingerprint
+from amplearn.core.report import Origin, Report, Reported
+from amplearn.experiments.reports.circuits import known_seed, origin_of, report_backend, report_check, report_circuit
 from amplearn.fitting.reading import read_fits
 from amplearn.fitting.reading.trials import Source, read_trials
 from amplearn.fitting.trialwise import regressors
 from amplearn.qcircuits import GroverUpdate
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MODELS = "qsl", "qspp"
 
 
 @dataclass(frozen=True)
-class Replay:
-    """What `replay` returns.
+class Replay(Reported):
+    """What `replay` returns. `save` writes it as `amplearn replay` does.
 
     Attributes
     ----------
@@ -39,6 +47,8 @@ class Replay:
         The cross-check of all circuits, or None on the reference.
     problem
         The batch that ran, a row for each trial.
+    backend
+        Where it ran.
     """
 
     trials: pd.DataFrame
@@ -46,6 +56,62 @@ class Replay:
     left_out: list[str]
     check: CrossCheck | None
     problem: GroverUpdate
+    backend: Backend
+    _origin: Origin = field(repr=False)
+
+    @property
+    def title(self) -> str:
+        return f"Real sessions through {self.origin.settings['model']} circuits on {self.backend.name}"
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def describe(self, report: Report) -> int:
+        trials, subjects = self.trials, self.subjects
+        gap = (subjects["log_likelihood"] - subjects["exact_log_likelihood"]).abs().max()
+        report.finding(
+            f"Replayed {len(trials):,} trials of {len(subjects):,} {'person' if len(subjects) == 1 else 'people'} on "
+            f"{self.backend.name}. The mean log-likelihood is {subjects['log_likelihood'].mean():.4f}, against an "
+            f"exact {subjects['exact_log_likelihood'].mean():.4f}; the largest gap is {gap:.2g}."
+        )
+        if self.left_out:
+            shown = ", ".join(self.left_out[:5]) + (", ..." if len(self.left_out) > 5 else "")
+            report.finding(f"Left out for want of parameters ({len(self.left_out):,}): {shown}.", "bad")
+        report.section("Predictions")
+        caption = (
+            "Each prediction is made before the choice, by one circuit that updates the exact state of the last trial."
+        )
+        if "p_chosen_error" in trials:
+            caption += " Shots are scored as (count + 1/2) / (shots + 2), and bars are one standard error."
+        report.figure("replay", self._figure(), caption)
+        report.table("subjects", subjects, "Each person. Li et al. scored all trials but the last.", rows=10)
+        report.table("trials", trials, "Each trial.", rows=5)
+        report.section("Circuits")
+        status = report_check(report, self.check)
+        shown_problem = self.problem.take(min(1, len(trials) - 1))
+        report_circuit(report, shown_problem, self.backend, actions=[f"deck {deck}" for deck in "ABCD"])
+        report_backend(report, self.backend)
+        return status
+
+    def _figure(self) -> "Figure":
+        """The first person's predictions trial by trial, and everybody's log-likelihood against the exact one."""
+        figure, (session, scores) = panels(1, 2, width_ratios=[2, 1], size=(4.8, 3.3))
+        first, name = self.trials[self.trials["subject"] == self.trials["subject"].iloc[0]], literal(self.backend.name)
+        session.plot(first["trial"], first["p_exact"], color="0.45", linewidth=1, label="exact")
+        if "p_uncorrected" in first and not first["p_uncorrected"].equals(first["p_chosen"]):
+            session.plot(first["trial"], first["p_uncorrected"], "x", color=COLOURS[1], markersize=3, label="raw")
+        error = first.get("p_chosen_error")
+        session.errorbar(first["trial"], first["p_chosen"], error, fmt="o", markersize=3, linewidth=0.8, label=name)
+        session.axhline(1 / DECKS, color="0.45", linewidth=1, linestyle=":", label="guessing")
+        session.set(xlabel="Trial", ylabel="Predicted probability of the chosen deck", ylim=(-0.02, 1.02))
+        session.set_title(f"Subject {literal(first['subject'].iloc[0])}", loc="left")
+        figure.legend(frameon=False, ncols=4, loc="outside lower left")
+        exact = self.subjects["exact_log_likelihood"]
+        scores.axline((exact.mean(), exact.mean()), slope=1, color="0.45", linewidth=1)
+        scores.plot(exact, self.subjects["log_likelihood"], "o", markersize=3)
+        scores.set(xlabel="Exact log-likelihood", ylabel=f"Log-likelihood on {name}")
+        return figure
 
 
 def _decks(values: pd.DataFrame, name: str) -> Floats:
@@ -92,11 +158,28 @@ def _scores(trials: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(terms).groupby(trials["subject"], sort=False).sum().reset_index()
 
 
+def chosen_sessions(trials: pd.DataFrame, subjects: Sequence[str] | None, people: int | None) -> pd.DataFrame:
+    """Return the trials of the first `people` of `subjects`. Either may be None, for everybody."""
+    everybody = trials["subject"].unique().tolist()
+    named = [subjects] if isinstance(subjects, str) else [str(subject) for subject in subjects or ()]
+    if unknown := set(named) - set(everybody):
+        raise InputError(f'The data have no subject "{min(unknown)}". `amplearn data check` lists them.')
+    wanted = (named or everybody)[: None if people is None else count("people", people)]
+    return trials[trials["subject"].isin(wanted)]
+
+
+def replay_settings(trials: pd.DataFrame, fits: pd.DataFrame, model: str) -> dict[str, object]:
+    """Return what decides a replay of the chosen sessions, but for the backend."""
+    return {"data": fingerprint(trials), "params": fingerprint(fits), "model": model}
+
+
 def replay(
     trials: Source,
     parameters: pd.DataFrame | str | PathLike[str] | Mapping[str, float],
     model: str = "qsl",
     *,
+    subjects: Sequence[str] | None = None,
+    people: int | None = None,
     backend: str | Backend = "aer",
     shots: int | None = None,
     seed: Seed = None,
@@ -104,16 +187,37 @@ def replay(
 ) -> Replay:
     """Feed each person's choices and outcomes to the Grover learner: one circuit a trial, all in one batch.
 
-    `parameters` is a table of fits (or its file), or one set by name for everybody. `model` is qsl or qspp.
-    Each circuit starts from the exact state of the trial before, so that errors do not compound. Fits whose
-    recorded log-likelihood shows that they belong to other sessions are refused, unless `other_trials` says so.
+    Each circuit starts from the exact state of the trial before, so that errors do not compound.
+
+    Parameters
+    ----------
+    trials
+        The sessions, as `read_trials` takes them.
+    parameters
+        A table of fits, its file or its run folder, or one set of parameters by name for everybody.
+    model
+        "qsl" or "qspp".
+    subjects
+        Replay only the people with these ids.
+    people
+        Replay only the first so many.
+    backend, shots
+        Where the circuits run. Without shots a simulator returns probabilities.
+    seed
+        Seed of a simulator's shots.
+    other_trials
+        Allow fits whose recorded log-likelihood shows that they belong to other sessions.
+
+    Returns
+    -------
+    Replay
     """
     if model not in _MODELS:
         raise InputError(f'Only qsl and qspp have circuits, and "{model}" is neither. See `amplearn regressors`.')
-    device, table = get_backend(backend), read_trials(trials)
-    people = table["subject"].unique()
+    run, table = get_backend(backend), chosen_sessions(read_trials(trials), subjects, people)
+    chosen = table["subject"].unique()
     if isinstance(parameters, Mapping | pd.Series):
-        parameters = pd.DataFrame({**dict(parameters), "subject": people, "model": model})
+        parameters = pd.DataFrame({**dict(parameters), "subject": chosen, "model": model})
     fits = read_fits(parameters)
     values = regressors(table, fits, [model], other_trials=other_trials)
     weight = None
@@ -121,7 +225,9 @@ def replay(
         weights = fits[fits["model"] == model].dropna(subset="weight").groupby("subject")["weight"].first()
         weight = values["subject"].map(weights).to_numpy(dtype=np.float64)[:, None]
     problem = _updates(values)
-    result = device.run(problem, shots, seed)
+    seed = known_seed(run, seed)
+    result = run.run(problem, shots, seed)
     predictions = _predictions(values, result, weight)
-    left_out = pd.Index(people).difference(pd.Index(values["subject"].unique()), sort=False).tolist()
-    return Replay(predictions, _scores(predictions), left_out, result.check, problem)
+    left_out = pd.Index(chosen).difference(pd.Index(values["subject"].unique()), sort=False).tolist()
+    origin = origin_of("replay", replay_settings(table, fits, model), run, shots, seed)
+    return Replay(predictions, _scores(predictions), left_out, result.check, problem, run, origin)

@@ -18,7 +18,7 @@ from amplearn.agents.plans import Plan, Training
 from amplearn.agents.registry import name_of, options_of
 from amplearn.agents.runner import Runner
 from amplearn.agents.tasks.base import EpisodicTask
-from amplearn.backends import Backend, get_backend
+from amplearn.backends import Backend, CrossCheck, get_backend
 from amplearn.backends.run import Run
 from amplearn.core.checks import count
 from amplearn.core.errors import InputError, look_up
@@ -26,6 +26,8 @@ from amplearn.core.journal import decode, encode, open_journal
 from amplearn.core.parallel import Failure, Scheduler, run_tasks
 from amplearn.core.progress import notify
 from amplearn.core.user_code import digest
+from amplearn.experiments.reports.circuits import origin_of
+from amplearn.experiments.reports.sweep import Sweep
 from amplearn.experiments.sweep_migration import first_format_context
 
 MAX_RUNS = 100_000
@@ -119,7 +121,7 @@ def sweep(
     scheduler: Scheduler = None,
     journal: str | Path | None = None,
     **fixed: Any,
-) -> pd.DataFrame:
+) -> Sweep:
     """Call `learn` for every combination of the grid's values and every seed, and stack the results.
 
     Parameters
@@ -142,8 +144,10 @@ def sweep(
 
     Returns
     -------
-    The varied settings, `seed`, the table's columns, and `error`, which says why a run failed and is otherwise empty.
-    Where circuits ran, the cross-check adds their mean `policy_error` and, without noise, its `check_p_value`.
+    Sweep
+        A DataFrame that can `save` itself: the varied settings, `seed`, the table's columns, and `error`, which says
+        why a run failed and is otherwise empty. Where circuits ran, the cross-check adds their mean `policy_error`
+        and, without noise, its `check_p_value`.
 
     Examples
     --------
@@ -165,13 +169,24 @@ def sweep(
     def together(on: Backend) -> list[Training]:
         return train_all(list(seeded.values()), on, look_ahead=look_ahead)
 
+    def gathered(results: Sequence[dict[str, Any] | Failure], check: CrossCheck | None = None) -> Sweep:
+        varied = [{name: _label(settings.get(name)) for name in grid} for settings in points.values()]
+        tried = {name: list(dict.fromkeys(labels[name] for labels in varied)) for name in grid}
+        settings = {name: _label(value) for name, value in fixed.items()} | {"vary": tried, "seeds": seeds}
+        settings |= {"table": table} | ({} if look_ahead else {"look_ahead": False})
+        origin = origin_of("sweep", settings, run, fixed.get("shots"), first)
+        stacked = _stack(list(grid), list(runs.values()), results)
+        return Sweep.of(
+            stacked, list(zip(varied, plans.values(), strict=True)), table, run, origin, check and check.device
+        )
+
     in_one_process = not run.backend.portable
     if in_one_process and (workers or scheduler):
         notify(f"{run.name} cannot be copied to workers, so the sweep runs in this process.")
         workers = scheduler = None
     if in_one_process and run.is_device:
-        results = [_columns(training, table) for training in together(Run.of(run, journal))]
-        return _stack(list(grid), list(runs.values()), results)
+        trained = together(Run.of(run, journal))
+        return gathered([_columns(one, table) for one in trained], CrossCheck.merge(one.check for one in trained))
     run.rehearse(together)
     path = run.journal if journal is None else Path(journal)
     path = path and path.absolute()
@@ -191,7 +206,7 @@ def sweep(
     )
     if path and not any(isinstance(result, Failure) for result in done.values()):
         shutil.rmtree(checkpoint_folder(path), ignore_errors=True)
-    return _stack(list(grid), list(runs.values()), list(done.values()))
+    return gathered(list(done.values()))
 
 
 def _migrate(journal: Path, old_context: object, context: object, keys: Mapping[str, str]) -> None:

@@ -13,6 +13,8 @@ from amplearn.core.errors import AmplearnError, Stopped, look_up
 COMMANDS = {
     "demo": ("learning", "watch both agent families learn on Aer, cross-checked"),
     "learn": ("learning", "train an ensemble of agents on a task"),
+    "evaluate": ("learning", "run a trained agent, frozen, on any backend"),
+    "measure": ("learning", "measure a trained agent's policy at its checkpoints, in one job"),
     "sweep": ("learning", "train over a grid of settings and seeds"),
     "replay": ("circuits", "run people's real sessions through Grover circuits"),
     "check": ("circuits", "compare a backend with the exact reference"),

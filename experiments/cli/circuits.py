@@ -1,20 +1,14 @@
-"""`amplearn check`."""
+"""`amplearn check` and `amplearn replay`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from amplearn.core.checks import count
-from amplearn.core.errors import InputError
-from amplearn.core.folder import fingerprint
-from amplearn.core.report import Report
 from amplearn.experiments.checking import DEFAULT_PROBLEMS, check
 from amplearn.experiments.cli.data import DataOptions
 from amplearn.experiments.cli.options import AerByDefault
-from amplearn.experiments.replaying import replay
-from amplearn.experiments.reports.circuits import report_check
-from amplearn.experiments.reports.replay import report_replay
+from amplearn.experiments.replaying import chosen_sessions, replay, replay_settings
 from amplearn.fitting.reading import read_fits
 
 
@@ -36,20 +30,8 @@ def check_command(
     out
         The run's folder. By default a new one under runs/.
     """
-    with running.open(out, "check", {"problems": problems}, seed) as (run, backend):
-        result = check(backend, problems=problems, shots=running.shots, seed=run.seed)
-        report = Report(run, f"Cross-check of {backend.name}")
-        status = report_check(report, result.check)
-        for case in result.cases.to_dict("records"):
-            if case["verdict"] == "skipped":
-                report.finding(f"Skipped the {case['case']}. {case['reason']}")
-            elif case["verdict"] == "failed":
-                report.finding(f"FAILED: {case['case']}, off by {case['other_error']:.2%}.", "bad")
-        if backend.exact:
-            report.finding("The reference is what the others are checked against, so only its shots were tested.")
-        report.table("cases", result.cases, "Each kind of problem.")
-        report.write()
-    return status
+    with running.open(out, "check", {"problems": problems}, seed) as (folder, run):
+        return check(run, problems=problems, shots=running.shots, seed=folder.seed).write(folder)
 
 
 def replay_command(
@@ -87,18 +69,7 @@ def replay_command(
     out
         The run's folder. By default a new one under runs/.
     """
-    trials, fits = reading.read(data), read_fits(params)
-    everybody = trials["subject"].unique().tolist()
-    if unknown := set(subject or ()) - set(everybody):
-        raise InputError(f'The data have no subject "{min(unknown)}". `amplearn data check` lists them.')
-    wanted = (subject or everybody)[: None if people is None else count("--people", people)]
-    trials = trials[trials["subject"].isin(wanted)]
-    settings = {"data": fingerprint(trials), "params": fingerprint(fits), "model": model}
-    with running.open(out, "replay", settings, seed) as (run, backend):
-        result = replay(
-            trials, fits, model, backend=backend, shots=running.shots, seed=run.seed, other_trials=other_trials
-        )
-        report = Report(run, f"Replay of real sessions through {model} circuits")
-        status = report_replay(report, result, backend)
-        report.write()
-    return status
+    trials, fits = chosen_sessions(reading.read(data), subject, people), read_fits(params)
+    with running.open(out, "replay", replay_settings(trials, fits, model), seed) as (folder, run):
+        shared: dict[str, Any] = {"backend": run, "shots": running.shots, "seed": folder.seed}
+        return replay(trials, fits, model, other_trials=other_trials, **shared).write(folder)

@@ -1,4 +1,4 @@
-"""What `learn` and `sweep` share on the command line: any option of an agent or a task is a flag of its own name."""
+"""`amplearn learn`, `evaluate`, `measure`, `sweep` and `demo`. Any option of an agent or a task is a flag."""
 
 import dataclasses
 import json
@@ -7,25 +7,26 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import docstring_parser
 from cyclopts import App, Parameter
 
-from amplearn.agents.plans import Plan
 from amplearn.agents.registry import AGENTS, TASKS
 from amplearn.core.checks import option_names
 from amplearn.core.errors import InputError, look_up
-from amplearn.core.report import Report
 from amplearn.experiments.cli.options import AerByDefault, BackendOptions, WorkerOptions
-from amplearn.experiments.demonstration import demo
-from amplearn.experiments.learning import learn, random_baseline
-from amplearn.experiments.reports.demo import report_demo
-from amplearn.experiments.reports.learning import report_learning
-from amplearn.experiments.reports.sweep import report_sweep
-from amplearn.experiments.sweeping import sweep
+from amplearn.experiments.continuing import LearningPlan, trained_agent
+from amplearn.experiments.demonstration import demo, demo_settings
+from amplearn.experiments.learning import first_learners, learn_all, run_settings
+from amplearn.experiments.measuring import checkpoints_of, measure, measure_settings
 
 OptionText = Annotated[str, Parameter(allow_leading_hyphen=True, name="OPTION", group="Agent and task")]
+
+
+LookAhead = Annotated[bool, Parameter(group="Device", help="Let one job serve many trials. Without it each is a job.")]
+Controls = Annotated[bool, Parameter(help="Run and draw the controls, on the reference.")]
+_UNTRAINED = {"agent": "hopping", "task": "invasion", "agents": 100}
 
 
 @Parameter(name="*", group="Agent and task")
@@ -36,26 +37,34 @@ class LearningOptions:
     Parameters
     ----------
     agent
-        One of the agents listed below, or FILE.py:CLASS for your own.
+        One of the agents listed below, or FILE.py:CLASS for your own. By default hopping, or the trained agent.
     task
-        One of the tasks listed below, or FILE.py:CLASS.
+        One of the tasks listed below, or FILE.py:CLASS. By default invasion, or the trained agent's.
     agents
-        The number of independent learners.
+        The number of independent learners. By default 100, or as many as were trained.
     trials
         How many trials to run. By default 100, in a task without episodes.
     episodes
         Or run until every learner has completed this many episodes. By default 100, in a task that has them.
     """
 
-    agent: str = "hopping"
-    task: str = "invasion"
-    agents: int = 100
+    agent: str | None = None
+    task: str | None = None
+    agents: int | None = None
     trials: int | None = None
     episodes: int | None = None
 
-    def settings(self, options: Mapping[str, str]) -> dict[str, Any]:
-        """These and the agent's and the task's options, as `learn` takes them."""
-        return dataclasses.asdict(self) | {keyword(name): read_value(text) for name, text in options.items()}
+    def settings(self, options: Mapping[str, str], start: Path | None = None) -> dict[str, Any]:
+        """These and the agent's and the task's options, as `learn` takes them. `start` holds a trained agent."""
+        own = dataclasses.asdict(self)
+        if start is None:
+            own |= {name: default for name, default in _UNTRAINED.items() if own[name] is None}
+        else:
+            own["agent"] = trained_agent(start, self.agent)
+        given = {keyword(name): read_value(text) for name, text in options.items()}
+        for name in given.keys() & {"frozen", "checkpoints"}:
+            raise InputError(f"{_flag(name)} is no option of this command, or of an agent or a task.")
+        return own | given
 
 
 def keyword(flag: str) -> str:
@@ -92,6 +101,10 @@ def read_value(text: str) -> Any:
     return text
 
 
+def _numbers(text: str | None) -> list[Any] | None:
+    return None if text is None else [read_value(part) for part in split_values(text)]
+
+
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
@@ -111,11 +124,20 @@ def describe_options(name: str) -> str:
     docs = [docstring_parser.parse_from_object(parent) for parent in reversed(kind.__mro__[:-1])]
     meanings = {parameter.arg_name: parameter.description or "" for doc in docs for parameter in doc.params}
     lines = [(docs[-1].description or "").strip(), ""]
-    for field in dataclasses.fields(kind):
+    for field in (field for field in dataclasses.fields(kind) if field.init):
         default = "" if field.default in (None, (), dataclasses.MISSING) else f"  [default: {field.default}]"
         meaning = textwrap.fill(meanings.get(field.name, ""), 100, initial_indent=" " * 4, subsequent_indent=" " * 4)
         lines += [_flag(field.name) + default, meaning]
     return "\n".join(lines)
+
+
+def _run_plan(
+    plan: LearningPlan, running: BackendOptions, out: Path | None, *, look_ahead: bool, controls: bool
+) -> int:
+    command, settings = "evaluate" if plan.frozen else "learn", run_settings(plan, look_ahead=look_ahead)
+    with running.open(out, command, settings, cast(int | None, plan.seed)) as (folder, run):
+        seeded = dataclasses.replace(plan, seed=folder.seed)
+        return learn_all([seeded], run, look_ahead=look_ahead, controls=controls)[0].write(folder)
 
 
 learn_command = App(help_epilogue=overview())
@@ -125,20 +147,28 @@ learn_command = App(help_epilogue=overview())
 def _learn(
     *,
     learning: LearningOptions = LearningOptions(),
+    start: Path | None = None,
+    checkpoints: str | None = None,
     running: BackendOptions = BackendOptions(),
+    look_ahead: LookAhead = True,
+    controls: Controls = True,
     seed: int | None = None,
     out: Path | None = None,
     describe: Annotated[str | None, Parameter(group="Agent and task")] = None,
     **options: OptionText,
 ) -> int:
-    """Train an ensemble of agents on a task, and report its learning curves.
+    """Train an ensemble of agents on a task, save it, and report its learning curves.
 
     Parameters
     ----------
+    start
+        Go on from the trained agent in this run folder or file.
+    checkpoints
+        Also save the agent after these trials or episodes, such as 0,10,50, for `amplearn measure`.
     seed
-        The same seed gives the same tables. By default one is drawn and stored.
+        The same seed gives the same tables. By default one is drawn and stored, or with --start that run's goes on.
     out
-        The folder for curve.csv and report.html. By default a new one under runs/.
+        The folder for curve.csv, agent.npz and report.html. By default a new one under runs/.
     describe
         Explain this agent or task and its options, and run nothing.
     options
@@ -147,14 +177,80 @@ def _learn(
     if describe is not None:
         print(describe_options(describe))
         return 0
-    settings = learning.settings(options)
-    plan = Plan.of(**settings)
-    with running.open(out, "learn", plan.settings(), seed) as (run, backend):
-        result = learn(**settings, backend=backend, shots=running.shots, seed=run.seed)
-        report = Report(run, f"The {learning.agent} agent on the {learning.task} task")
-        status = report_learning(report, result, backend, random_baseline(result, run.seed))
-        report.write()
-    return status
+    settings = learning.settings(options, start)
+    plan = LearningPlan.checked(**settings, shots=running.shots, seed=seed, checkpoints=_numbers(checkpoints) or ())
+    return _run_plan(plan, running, out, look_ahead=look_ahead, controls=controls)
+
+
+evaluate_command = App(help_epilogue=overview())
+
+
+@evaluate_command.default
+def _evaluate(
+    run: Path,
+    /,
+    *,
+    learning: LearningOptions = LearningOptions(),
+    running: BackendOptions = BackendOptions(),
+    look_ahead: LookAhead = True,
+    controls: Controls = True,
+    seed: int | None = None,
+    out: Path | None = None,
+    **options: OptionText,
+) -> int:
+    """Run a trained agent in fresh worlds, frozen: it acts, and learns nothing.
+
+    Parameters
+    ----------
+    run
+        The folder of `amplearn learn`, or an agent's .npz file.
+    seed
+        The same seed gives the same tables. By default one is drawn and stored.
+    out
+        The folder for summary.csv and report.html. By default a new one under runs/.
+    options
+        Any option of the agent or the task that is to differ from the training's.
+    """
+    settings = learning.settings(options, run)
+    settings["agent"] = first_learners(settings["agent"], learning.agents)
+    plan = LearningPlan.checked(**settings, shots=running.shots, seed=seed, frozen=True)
+    return _run_plan(plan, running, out, look_ahead=look_ahead, controls=controls)
+
+
+def measure_command(
+    run: Path,
+    /,
+    *,
+    checkpoints: str | None = None,
+    agents: int | None = None,
+    percepts: str | None = None,
+    agent: str | None = None,
+    running: AerByDefault = AerByDefault(),
+    seed: int | None = None,
+    out: Path | None = None,
+) -> int:
+    """Measure a trained agent's policy for each percept and at each of its checkpoints, in one job.
+
+    Parameters
+    ----------
+    run
+        The folder of `amplearn learn`, or an agent's .npz file.
+    checkpoints
+        Which to measure, such as 0,50. By default all that `learn --checkpoints` saved, and the end.
+    agents
+        Measure only the first so many learners.
+    percepts
+        Show only these, such as 0,1.
+    agent
+        FILE.py:CLASS, if the agent is your own.
+    seed
+        Seed of a simulator's shots. By default one is drawn and stored.
+    out
+        The folder for policies.csv and report.html. By default a new one under runs/.
+    """
+    chosen, shown = checkpoints_of(run, _numbers(checkpoints), agents, agent), _numbers(percepts)
+    with running.open(out, "measure", measure_settings(chosen, shown), seed) as (folder, backend):
+        return measure(chosen, percepts=shown, backend=backend, shots=running.shots, seed=folder.seed).write(folder)
 
 
 sweep_command = App(help_epilogue=overview())
@@ -178,6 +274,8 @@ def _sweep(
     table: Annotated[Literal["summary", "curve", "episodes", "learners"], Parameter(group="Sweep")] = "summary",
     learning: LearningOptions = LearningOptions(),
     running: BackendOptions = BackendOptions(),
+    look_ahead: LookAhead = True,
+    controls: Controls = True,
     workers: WorkerOptions = WorkerOptions(),
     seed: int | None = None,
     out: Path | None = None,
@@ -201,17 +299,16 @@ def _sweep(
     options
         Any option of the agents or the tasks that stays the same, such as --size 4.
     """
+    from amplearn.experiments.sweeping import sweep  # its workers take a while to load
+
     grid = _grid(vary or [])
     fixed = learning.settings(options) | {"shots": running.shots}
     defaults = LearningOptions().settings({}) | {"shots": None}
     fixed = {name: value for name, value in fixed.items() if name not in grid or (name, value) not in defaults.items()}
-    with running.open(out, "sweep", fixed | {"vary": grid, "seeds": seeds, "table": table}, seed) as (run, backend):
-        arguments: dict[str, Any] = {"journal": run.path / "journal.sqlite", **workers.keywords(), **fixed}
-        rows = sweep(grid, seeds=seeds, seed=run.seed, table=table, backend=backend, **arguments)
-        report = Report(run, f"A sweep over {', '.join(grid) or 'seeds'}")
-        status = report_sweep(report, rows, list(grid))
-        report.write()
-    return status
+    fixed |= {} if look_ahead else {"look_ahead": False}
+    with running.open(out, "sweep", fixed | {"vary": grid, "seeds": seeds, "table": table}, seed) as (folder, run):
+        rows = sweep(grid, seeds=seeds, seed=folder.seed, table=table, backend=run, **workers.keywords(), **fixed)
+        return rows.write(folder, controls=controls)
 
 
 def demo_command(
@@ -219,6 +316,7 @@ def demo_command(
     agents: int = 100,
     trials: int = 100,
     running: AerByDefault = AerByDefault(),
+    look_ahead: LookAhead = True,
     seed: int | None = None,
     out: Path | None = None,
 ) -> int:
@@ -235,9 +333,6 @@ def demo_command(
     out
         The run's folder. By default a new one under runs/.
     """
-    with running.open(out, "demo", {"agents": agents, "trials": trials}, seed) as (run, backend):
-        runs = demo(agents=agents, trials=trials, backend=backend, shots=running.shots, seed=run.seed)
-        report = Report(run, "Quantum agents learning as circuits")
-        status = report_demo(report, runs, backend)
-        report.write()
-    return status
+    with running.open(out, "demo", demo_settings(agents, trials, look_ahead=look_ahead), seed) as (folder, run):
+        size: dict[str, Any] = {"agents": agents, "trials": trials, "shots": running.shots}
+        return demo(**size, backend=run, seed=folder.seed, look_ahead=look_ahead).write(folder)

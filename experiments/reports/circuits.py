@@ -1,21 +1,69 @@
-"""The parts of a report that say how far to trust a run: its cross-check and its circuit."""
+"""The parts of a report that say how far to trust a run: its settings, its cross-check and its circuits."""
 
+import dataclasses
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from amplearn.backends import Backend, CrossCheck
 from amplearn.backends.record import SAMPLE_COLUMNS, DeviceRecord
-from amplearn.core.errors import InputError
+from amplearn.core.checks import Seed
+from amplearn.core.errors import AmplearnError
 from amplearn.core.figures import COLOURS, panels
-from amplearn.core.report import Report
+from amplearn.core.report import Origin, Report
+from amplearn.core.user_code import digest
 from amplearn.qcircuits.problem import Problem
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CHECK_COLUMNS = (
+    "problems deviation p_value policy_error total_error trotter_error shot_noise other_error relative_deviation"
+)
+_MOST_NUMBERS = 2000  # in a problem whose circuit is shown although the reference ran it
+_COMPILED_COLUMNS = "device physical_qubits measured_qubits depth two_qubit_depth two_qubit_gates duration_seconds"
+
+
+def known_seed(backend: Backend, seed: Seed) -> int | np.random.Generator:
+    """Return `seed`, or draw one, so that a result can state it. A ledger gives a repeated script the same one."""
+    seed = backend.seeded(seed)
+    return secrets.randbits(32) if seed is None else seed
+
+
+def backend_settings(backend: Backend) -> dict[str, object]:
+    """Return the backend's name and whatever else decides its results. An object is named, with a digest."""
+
+    def shown(value: object) -> object:
+        if isinstance(value, str | int | float | tuple):
+            return value
+        return repr(value) if dataclasses.is_dataclass(value) else f"{type(value).__name__} {digest(value)}"
+
+    given = {name: shown(value) for name, value in backend.settings().items() if value is not None and name != "name"}
+    return {"backend": backend.name} | given
+
+
+def origin_of(command: str, settings: Mapping[str, object], backend: Backend, shots: int | None, seed: Seed) -> Origin:
+    """Return the origin of a result that ran on `backend`. Both may have a `noise`, so its own settings are marked."""
+    own = backend_settings(backend)
+    added = {"backend": own.pop("backend"), "shots": shots} | {f"backend_{name}": value for name, value in own.items()}
+    if isinstance(seed, np.random.Generator):
+        return Origin(command, {**settings, **added, "random_numbers": "from a NumPy generator, not the seed"}, None)
+    return Origin(command, {**settings, **added}, None if seed is None else int(seed))
+
+
+def in_words(settings: Mapping[str, object]) -> str:
+    """Return settings as "name = value; name = value", without those that are None."""
+    return "; ".join(f"{name} = {value}" for name, value in settings.items() if value is not None)
 
 
 def check_row(check: CrossCheck) -> dict[str, object]:
-    """A cross-check as a row of a table."""
+    """Return a cross-check as a row of a table."""
     verdict = ("passed" if check.passed else "failed") if check.ideal else "measured"
-    columns = "problems deviation p_value policy_error total_error trotter_error shot_noise other_error"
-    return {"verdict": verdict} | {name: getattr(check, name) for name in columns.split()}
+    return {"verdict": verdict} | {name: getattr(check, name) for name in _CHECK_COLUMNS.split()}
 
 
 def report_check(report: Report, check: CrossCheck | None, name: str = "crosscheck") -> int:
@@ -27,51 +75,97 @@ def report_check(report: Report, check: CrossCheck | None, name: str = "crossche
     report.table(
         name,
         pd.DataFrame([check_row(check)]),
-        "Every circuit against the exact reference, from the same input. Errors are mean total variations.",
+        "Every circuit against the exact reference, from the same input. Errors are mean total variations. Deviations "
+        "are the largest gap from NumPy's product formula, and the same as a share of the valid outcomes.",
     )
     if check.device is not None:
         report_device(report, check.device, check.policy_error, f"{name}_device")
     return int(check.failed)
 
 
-def report_circuit(report: Report, problem: Problem, backend: Backend, name: str = "circuit") -> None:
-    """Draw the circuit of the batch's first problem, and write it as OpenQASM 3 and QPY."""
-    from amplearn.qcircuits.files import draw, export
+def report_circuit(
+    report: Report,
+    problem: Problem,
+    backend: Backend,
+    suffix: str = "",
+    *,
+    percepts: Sequence[str] | None = None,
+    actions: Sequence[str] | None = None,
+) -> None:
+    """Draw the circuit of the batch's first problem, and write it and what a device makes of it as QASM and QPY.
 
+    The files are circuit.* and compiled.*, with `suffix` after those stems. `percepts` and `actions` name the wires.
+    """
+    from amplearn.qcircuits.files import draw, export
+    from amplearn.qcircuits.template import named
+
+    first = problem.rows().take(0)
+    if backend.exact and sum(map(np.size, first.fields().values())) > _MOST_NUMBERS:
+        report.text("There is no circuit to show for this run: it ran none, and one would take seconds to build.")
+        return
     try:
-        circuit = backend.circuit(problem.rows().take(0))
-    except InputError as refusal:  # the reference solves problems that no circuit holds
+        circuits = {"circuit": backend.circuit(first)}
+        if backend.is_device and hasattr(backend, "compiled"):
+            circuits["compiled"] = backend.compiled(first)
+    except AmplearnError as refusal:  # the reference solves problems that no circuit holds
         report.text(f"There is no circuit to show for this run. {refusal}")
         return
-    for ending in "qasm", "qpy":
-        export(circuit, report.run.path / f"{name}.{ending}")
-    caption = f"One circuit of the run ({circuit.metadata['label']}), also in {name}.qasm and {name}.qpy."
-    report.figure(name, draw(circuit), caption)
+    circuits = {stem: named(circuit, percepts=percepts, actions=actions) for stem, circuit in circuits.items()}
+    if not report.brief:
+        for stem, circuit in circuits.items():
+            for ending in "qasm", "qpy":
+                export(circuit, report.run.path / f"{stem}{suffix}.{ending}")
+    name, circuit = f"circuit{suffix}", circuits["circuit"]
+    caption = f"One circuit of the run ({circuit.metadata['label']})"
+    report.figure(name, draw(circuit), f"{caption}." if report.brief else f"{caption}, also in {name}.qasm and .qpy.")
+    if "compiled" in circuits:
+        _report_compiled(report, circuits["compiled"].metadata, f"compiled{suffix}")
 
 
-def readout_figure(samples: pd.DataFrame, kinds: list[str]) -> Figure:
-    """Each measured chance's gap from the exact one, with its 95% interval, a panel for each of `kinds`."""
+def _report_compiled(report: Report, facts: Mapping[str, object], name: str) -> None:
+    row = {column: facts[column] for column in _COMPILED_COLUMNS.split()}
+    row |= {column: " ".join(map(str, value)) for column, value in row.items() if isinstance(value, list)}
+    report.table(
+        name,
+        pd.DataFrame([row]),
+        f"That circuit in the device's gates, on its best qubits under the present calibration: {name}.qasm and .qpy. "
+        f"Bit j is read from the j-th measured qubit. {name}.json lists the tiles on which copies run beside it.",
+    )
+    if not report.brief:
+        (report.run.path / f"{name}.json").write_text(json.dumps(facts, default=str) + "\n", encoding="utf-8")
+
+
+def readout_figure(samples: pd.DataFrame, kinds: list[str]) -> "Figure":
+    """Return each measured probability's gap from the exact one, with a panel for each of `kinds`."""
     figure, axes = panels(1, len(kinds), sharey=True)
     for panel, kind, colour in zip(axes, kinds, COLOURS[1::-1], strict=False):
-        gaps, reach = samples[kind] - samples["exact"], 1.96 * samples[f"{kind}_error"]
+        gaps, error = samples[kind] - samples["exact"], samples[f"{kind}_error"]
         panel.axhline(0, color="0.45", linewidth=1)
-        panel.errorbar(samples["exact"], gaps, reach, fmt="o", color=colour, markersize=2.5, linewidth=0.5, alpha=0.7)
-        panel.set(xlabel="Exact chance of an action", xlim=(-0.02, 1.02))
+        panel.errorbar(samples["exact"], gaps, error, fmt="o", color=colour, markersize=2.5, linewidth=0.5, alpha=0.7)
+        panel.set(xlabel="Exact probability of an action", xlim=(-0.02, 1.02))
         panel.set_title(kind.title(), loc="left")
     axes[0].set_ylabel("Measured minus exact")
     return figure
 
 
-def report_device(report: Report, device: DeviceRecord, error: float, name: str) -> None:
-    """Add the device's cost and errors. `error` is the policy's, as it was reported."""
+def cost_in_words(device: DeviceRecord) -> str:
+    """Return what a device ran and charged, or what a real one would have, as a sentence."""
     work = f"{device.jobs:,} job{'s' * (device.jobs != 1)} and {device.executions:,} executions"
     seconds = f"{device.qpu_seconds:,.1f} QPU seconds"
-    if device.billed:
-        cost = f"{device.name} ran {work}, for {seconds}."
-    else:
-        cost = f"On IBM's hardware, this run on {device.name} would take {work}, about {seconds}."
+    if not device.billed:
+        return f"On IBM's hardware, this run on {device.name} would take {work}, about {seconds}."
+    if device.provisional:
+        return (
+            f"{device.name} ran {work}, for about {seconds}. That is provisional: IBM has not yet settled every "
+            "charge. Repeat the run with its folder or ledger to read them, at no cost."
+        )
+    return f"{device.name} ran {work}, for {seconds}."
+
+
+def report_device(report: Report, device: DeviceRecord, error: float, name: str) -> None:
+    """Add the device's cost and errors. `error` is the policy's, as it was reported."""
     change = f" Readout correction took the policy's error from {device.raw_error:.2%} to {error:.2%}."
-    report.finding(cost + change * device.corrected)
+    report.finding(cost_in_words(device) + (change if device.corrected and not device.few_shots else ""))
     for label, problems in device.circuits.items():
         if label.startswith("compressed"):
             report.finding(
@@ -88,6 +182,7 @@ def report_device(report: Report, device: DeviceRecord, error: float, name: str)
         "expected_error": device.expected_error,
         "raw_error": device.raw_error,
         "corrected_error": error if device.corrected else None,
+        "provisional": device.provisional,
     }
     caption = "Shots, tiles and gates are the largest of any circuit. The expected error leaves out readout and shots."
     report.table(name, pd.DataFrame([row]), caption)
@@ -98,7 +193,13 @@ def report_device(report: Report, device: DeviceRecord, error: float, name: str)
     elif len(device.samples):
         shown = ["raw", "corrected"] if device.corrected else ["raw"]
         samples = pd.DataFrame(device.samples, columns=list(SAMPLE_COLUMNS)).iloc[:, : 1 + 2 * len(shown)]
-        bars = ", with 95% intervals" if device.shots else ", without shot noise"
-        caption = f"{len(samples)} post-selected chances from across the run{bars}."
+        bars = ", with one standard error" if device.shots else ", without shot noise"
+        caption = f"{len(samples)} post-selected probabilities from across the run on {device.name}{bars}."
         report.figure(f"{name}_readout", readout_figure(samples, shown), caption)
         report.table(f"{name}_readout", samples, "The figure's values, with standard errors.", rows=5)
+
+
+def report_backend(report: Report, backend: Backend) -> None:
+    """State the backend's settings, defaults included, if it has any beside its name."""
+    if len(settings := backend_settings(backend)) > 1:
+        report.text(f"{in_words(settings)}.")

@@ -1,19 +1,20 @@
-"""The figures and the report of a learning run."""
+"""The curves, findings and tables of a learning run."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
+from amplearn.agents.plans import Training
 from amplearn.agents.training import late_start
-from amplearn.backends import Backend
-from amplearn.core.figures import band, literal, panels
+from amplearn.core.checks import count
+from amplearn.core.errors import InputError, look_up
+from amplearn.core.figures import band, distinct, literal, marked, panels
 from amplearn.core.report import Report
-from amplearn.experiments.learning import Learning
-from amplearn.experiments.reports.circuits import report_check, report_circuit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Baseline: TypeAlias = "pd.Series[float] | None"
 
@@ -22,46 +23,85 @@ LABELS = {
     "reward": "Reward per trial",
     "steps": "Steps per episode",
     "total_reward": "Reward per episode",
-    "valid": "Chance of a valid outcome",
+    "valid": "Share of valid outcomes",
     "lost": "Share of turns lost",
     "cost": "Cost of deliberation",
 }
-_SHARES = "efficiency", "valid", "lost"
+SHARES = "efficiency", "valid", "lost"
+BANDS = "Bands are 95% intervals at each point for shares, and one standard error (s.e.) for other scores."
 _MOST_POINTS = 2000  # more than a page can show, and enough to make a PDF slow
+_MANY_POINTS = 150  # beyond which thick lines run together
 
 
-def label_scores(axes: Axes, column: str) -> None:
-    """Name the vertical axis after a column of scores."""
-    axes.set_ylabel(LABELS[column])
-    if column in _SHARES:
+def label_scores(axes: "Axes", column: str, *, covered: bool) -> None:
+    """Name the vertical axis after a column of scores, and say whether it has 95% intervals or standard errors."""
+    axes.set_ylabel(f"{LABELS[column]} ({'95% interval' if covered else '± s.e.'})")
+    if column in SHARES:
         axes.set_ylim(-0.02, 1.02)
 
 
-def draw_curves(axes: Axes, curves: Mapping[str, pd.DataFrame], column: str) -> None:
-    """One column of several tables of trials or of episodes, each with its 95% band."""
-    for label, curve in curves.items():
+def draw_curves(axes: "Axes", curves: Mapping[str, pd.DataFrame], column: str, agents: int | None = None) -> None:
+    """Draw one column of several tables of trials or episodes, as `curve_figure` describes. It adds no legend."""
+    sizes = [curve.attrs.get("agents", agents) for curve in curves.values()]
+    covered = column in SHARES and None not in sizes
+    for number, (label, curve) in enumerate(curves.items()):
+        if column not in curve or curve.empty:
+            continue
         along = "trial" if "trial" in curve else "episode"
         shown = curve.iloc[:: 1 + len(curve) // _MOST_POINTS]
-        marker = "o" if len(shown) == 1 else None
-        band(axes, shown[along], shown[column], shown[f"{column}_error"], label=literal(label), marker=marker)
+        style = marked(number) if len(shown) == 1 else distinct(number)
+        if len(shown) > _MANY_POINTS:
+            style["linewidth"] *= 0.6
+        learners = sizes[number] if covered else None
+        band(axes, shown[along], shown[column], shown[f"{column}_error"], learners, label=literal(label), **style)
         axes.set_xlabel(along.title())
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    label_scores(axes, column)
+    axes.locator_params(axis="x", nbins=5, integer=True, steps=[1, 2, 5, 10])
+    label_scores(axes, column, covered=covered)
     if column == "steps" and axes.dataLim.y1 > 10 * min(curve[column].min() for curve in curves.values()):
         axes.set_yscale("log")
+
+
+def curve_figure(
+    curves: Mapping[str, pd.DataFrame], column: str = "efficiency", *, agents: int | None = None
+) -> "Figure":
+    """Draw labelled learning curves in one panel, each in a colour and a dash pattern of its own.
+
+    A share (efficiency, valid, lost) gets a 95% band, and any other score one standard error. The axis says which.
+
+    Parameters
+    ----------
+    curves
+        Each label's `run.curve` or `run.episodes`, or the table of a curve.csv.
+    column
+        The score to draw.
+    agents
+        The number of learners behind tables that were read from files. Without it they get one standard error.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    if not curves or not all(isinstance(curve, pd.DataFrame) for curve in curves.values()):
+        raise InputError('curve_figure takes tables under their labels, such as {"hopping": run.curve}.')
+    for label, curve in curves.items():
+        look_up(f"score of {label}:", column, {name: name for name in LABELS if name in curve})
+    figure, (axes,) = panels(size=(5.6, 3.6))
+    draw_curves(axes, curves, column, None if agents is None else count("agents", agents))
     if len(curves) > 1:
         axes.legend(frameon=False)
-
-
-def curve_figure(curves: Mapping[str, pd.DataFrame], column: str = "efficiency") -> Figure:
-    """Labelled learning curves in one panel."""
-    figure, (axes,) = panels(size=(5.6, 3.6))
-    draw_curves(axes, curves, column)
     return figure
 
 
+def shared_legend(figure: "Figure", columns: int = 4) -> None:
+    """Put one legend under all panels, with each label once."""
+    entries = {
+        label: mark for panel in figure.axes for mark, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
+
+
 def telling_scores(table: pd.DataFrame) -> list[str]:
-    """The columns that say how well a table's learners did, the most telling first.
+    """Return the columns that say how well a table's learners did, the most telling first.
 
     In a maze every episode earns the same, so there the reward of an episode is left out.
     """
@@ -73,77 +113,102 @@ def telling_scores(table: pd.DataFrame) -> list[str]:
     return names
 
 
-def _main_table(learning: Learning) -> pd.DataFrame:
-    return learning.curve if learning.episodes is None or learning.episodes.empty else learning.episodes
+def _has_episodes(training: Training) -> bool:
+    return training.episodes is not None and not training.episodes.empty
 
 
-def _run_figure(learning: Learning, baseline: Baseline) -> Figure:
-    curve, episodes = learning.curve, learning.episodes
-    shown = [(_main_table(learning), name) for name in telling_scores(_main_table(learning))]
-    main = shown[0][1]
-    shown += [(curve, "valid")] * bool(curve["valid"].min() < 0.999)
-    shown += [(curve, "lost")] * bool(curve["lost"].any())
-    shown += [(curve, "cost")] * ("cost" in curve)
+def _table(training: Training, *, episodes: bool) -> pd.DataFrame:
+    return training.episodes if episodes and training.episodes is not None else training.curve
+
+
+def _run_figure(runs: Mapping[str, Training], baseline: Baseline) -> "Figure":
+    own = next(iter(runs.values()))
+    curve, episodic = own.curve, _has_episodes(own)
+    shown = dict.fromkeys(telling_scores(_table(own, episodes=episodic)), episodic)
+    scores = list(shown)
+    for name, wanted in (
+        ("valid", curve["valid"].min() < 0.999),
+        ("lost", curve["lost"].any()),
+        ("cost", "cost" in curve),
+    ):
+        if wanted:
+            shown[name] = False
     columns = 2 if len(shown) == 3 else min(len(shown) + 1, 3)
-    figure, axes = panels(-(-(len(shown) + 1) // columns), columns, size=(3.7, 2.9))
-    for panel, (table, name) in zip(axes, shown, strict=False):
-        draw_curves(panel, {"learners": table}, name)
-        if baseline is not None and table is episodes:
-            panel.axhline(baseline[name], color="0.4", linestyle="--", linewidth=1, label="random actions")
-            panel.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1), borderpad=0, columnspacing=1)
-    spread = axes[len(shown)]
-    spread.hist(learning.learners[main].round(12), bins=25, range=(0, 1) if main in _SHARES else None)
+    figure, axes = panels(-(-(len(shown) + 1) // columns), columns, size=(3.7, 3.2))
+    for panel, (name, episodes) in zip(axes, shown.items(), strict=False):
+        tables = {label: _table(run, episodes=episodes) for label, run in runs.items()}
+        if name in ("valid", "lost"):  # a classical agent has no outcomes to be invalid
+            tables = {label: tables[label] for label, run in runs.items() if run is own or run.problem is not None}
+        if not episodes:
+            tables = {label: table.head(len(curve)) for label, table in tables.items()}
+        draw_curves(panel, tables, name)
+        if baseline is not None and name in scores and name in baseline:
+            panel.axhline(baseline[name], color="0.45", linestyle="-.", linewidth=1, label="random actions", zorder=1)
+    spread, main = axes[len(shown)], scores[0]
+    spread.hist(
+        own.learners[main].dropna().round(12), bins=25, range=(0, 1) if main in SHARES else None, histtype="stepfilled"
+    )
     spread.locator_params(axis="x", nbins=5)
+    spread.locator_params(axis="y", nbins=5, integer=True)
     spread.set(xlabel=f"{LABELS[main]}, last third", ylabel="Learners")
     for unused in axes[len(shown) + 1 :]:
         unused.remove()
+    shared_legend(figure)
     return figure
 
 
-def _mean(row: "pd.Series[float]", name: str) -> str:
+def mean_in_words(row: "pd.Series[float]", name: str) -> str:
+    """Return a score with its standard error, if it has one."""
     error = row[f"{name}_error"]
-    return f"{row[name]:.4g}" + ("" if pd.isna(error) else f" (standard error {error:.2g})")
+    return f"{row[name]:.4g}" + ("" if pd.isna(error) or error < 1e-12 else f" (standard error {error:.2g})")
 
 
-def _findings(report: Report, learning: Learning, baseline: Baseline) -> None:
-    curve, table, late = learning.curve, _main_table(learning), learning.summary.iloc[0]
-    unit, first = table.columns[0], late_start(len(table)) + 1
-    span = f"{unit} {first:,}" if first == len(table) else f"{unit}s {first:,} to {len(table):,}"
+def report_findings(report: Report, runs: Mapping[str, Training], baseline: Baseline, *, frozen: bool) -> None:
+    """Say how the first of `runs` did, beside the others and the `baseline` of random actions."""
+    (_, own), *others = runs.items()
+    episodic = _has_episodes(own)
+    table, late = _table(own, episodes=episodic), own.summary.iloc[0]
+    unit = table.columns[0]
+    first, last = table[unit].iloc[[late_start(len(table)), -1]]
+    span = f"{unit} {first:,}" if first == last else f"{unit}s {first:,} to {last:,}"
+    lengths = {label: len(_table(run, episodes=episodic)) for label, run in others}
+    # In a run of trials each ensemble completes its own number of episodes, and is scored on their last third.
+    short = {label for label, run in others if lengths[label] < len(table) and len(run.curve) != len(own.curve)}
     for name in telling_scores(table):
-        against = f"from {table[name].iloc[0]:.3g} in the first"
+        start = f"and {table[name].mean():.4g} over all" if frozen else f"from {table[name].iloc[0]:.3g} in the first"
+        rows = {label: run.summary.iloc[0] for label, run in others if label not in short and lengths[label]}
         if baseline is not None and name in baseline:
-            against = f"against {_mean(baseline, name)} for random actions"
-        report.finding(f"{LABELS[name]} over {span}: {_mean(late, name)}, {against}.")
-    if learning.episodes is not None and learning.episodes.empty:
+            rows["random actions"] = baseline
+        against = ", ".join(f"{mean_in_words(row, name)} for {label}" for label, row in rows.items())
+        report.finding(
+            f"{LABELS[name]} over {span}: {mean_in_words(late, name)}, {start}."
+            + (against and f"\n  Against {against}.")
+        )
+    for label in sorted(short):
+        report.finding(f"{label} was stopped after {len(runs[label].curve):,} trials, at episode {lengths[label]:,}.")
+    if own.episodes is not None and own.episodes.empty:
         report.finding("Not every learner completed an episode, so none are scored. Run more trials.")
-    turns = len(learning.learners) * len(curve)
-    if lost := round(curve["lost"].mean() * turns):
-        report.finding(f"{lost:,} of {turns:,} turns were lost for want of a valid outcome.", "bad")
 
 
-def report_learning(report: Report, learning: Learning, backend: Backend, baseline: Baseline = None) -> int:
-    """Add a run's findings, curves, tables, circuit and cross-check, and return the exit status.
-
-    `baseline` is the `random_baseline`: the scores of random actions on a task with episodes.
-    """
-    _findings(report, learning, baseline)
-    report.section("Learning curves")
-    caption = f"Means of {len(learning.learners):,} independent learners, with 95% bands, and how the learners differ."
-    if "efficiency" in learning.curve:
+def report_curves(report: Report, runs: Mapping[str, Training], baseline: Baseline, title: str | None) -> None:
+    """Add the figure and the tables of the first of `runs`, with the others and the `baseline` beside it."""
+    (_, own), *others = runs.items()
+    caption = f"Means of {len(own.learners):,} independent learners, and how the learners differ. {BANDS}"
+    if "efficiency" in own.curve:
         caption += (
-            " Efficiency is the chance of a right action. With shots it is the share of the valid ones that were"
+            " Efficiency is the probability of a right action. With shots it is the share of the valid ones that were"
             " right, so on a device that takes one shot it is what the learners did."
         )
-    report.figure("curve", _run_figure(learning, baseline), caption)
-    report.table("summary", learning.summary, "Means over the last third of the run, with standard errors.")
-    report.table("curve", learning.curve, "Each trial.", rows=5)
-    if learning.episodes is not None:
-        report.table("episodes", learning.episodes, "Each episode that all learners completed.", rows=5)
-    report.table("learners", learning.learners, "Each learner over the last third of the run.", rows=5)
-    if learning.problem is None:
-        report.text("This agent is classical: it ran no circuit, whatever the backend.")
-        return 0
-    report.section("Circuits")
-    status = report_check(report, learning.check)
-    report_circuit(report, learning.problem, backend)
-    return status
+    figure = _run_figure(runs, baseline)
+    if title:
+        figure.suptitle(literal(title))
+    report.figure("curve", figure, caption)
+    report.table("summary", own.summary, "Means over the last third of the run, with standard errors.")
+    report.table("curve", own.curve, "Each trial.", rows=5)
+    if own.episodes is not None:
+        report.table("episodes", own.episodes, "Each episode that all learners completed.", rows=5)
+    report.table("learners", own.learners, "Each learner over the last third of the run.", rows=5)
+    if others:
+        tables = {label: _table(run, episodes=_has_episodes(own)) for label, run in others}
+        stacked = pd.concat(tables, names=["control", None]).reset_index("control")
+        report.table("controls", stacked, "The other curves of the figure.", rows=0)

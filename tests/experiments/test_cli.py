@@ -64,7 +64,7 @@ def test_a_registered_backend_is_checked_like_any_other(amplearn, monkeypatch):
 
 def test_check_skips_what_a_statevector_cannot_hold(amplearn):
     assert amplearn("check", "--backend", "aer:statevector", "--shots", 500, "--seed", 1, "--out", "run")[0] == 0
-    assert pd.read_csv("run/cases.csv")["verdict"].value_counts().to_dict() == {"passed": 10, "skipped": 3}
+    assert pd.read_csv("run/cases.csv")["verdict"].value_counts().to_dict() == {"passed": 13, "skipped": 4}
 
 
 @pytest.mark.parametrize(
