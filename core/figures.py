@@ -113,6 +113,14 @@ def band(
     axes.fill_between(np.asarray(x), *interval(mean, error, agents), color=line.get_color(), alpha=0.15, linewidth=0)
 
 
+def shared_legend(figure: "Figure", columns: int = 4) -> None:
+    """Put one legend under all panels, with each label once."""
+    entries = {
+        label: mark for panel in figure.axes for mark, label in zip(*panel.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
+
+
 def literal(text: object) -> str:
     """Return a user's text as a label, so that matplotlib does not read `$` as mathematics."""
     return str(text).replace("$", r"\$")

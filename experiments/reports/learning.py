@@ -9,7 +9,7 @@ from amplearn.agents.plans import Training
 from amplearn.agents.training import late_start
 from amplearn.core.checks import count
 from amplearn.core.errors import InputError, look_up
-from amplearn.core.figures import band, distinct, literal, marked, panels
+from amplearn.core.figures import band, distinct, literal, marked, panels, shared_legend
 from amplearn.core.report import Report
 
 if TYPE_CHECKING:
@@ -92,24 +92,18 @@ def curve_figure(
     return figure
 
 
-def shared_legend(figure: "Figure", columns: int = 4) -> None:
-    """Put one legend under all panels, with each label once."""
-    entries = {
-        label: mark for panel in figure.axes for mark, label in zip(*panel.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
-
-
-def telling_scores(table: pd.DataFrame) -> list[str]:
+def telling_scores(table: pd.DataFrame, baseline: Baseline = None) -> list[str]:
     """Return the columns that say how well a table's learners did, the most telling first.
 
-    In a maze every episode earns the same, so there the reward of an episode is left out.
+    In a maze every episode earns the same, even with the random actions of `baseline`, so that reward is left out.
     """
     names = [
         name for name in ("total_reward", "steps", "efficiency", "reward") if name in table.dropna(axis=1, how="all")
     ]
-    if "total_reward" in names and table["total_reward"].nunique() == 1 and table["total_reward"].max() > 0:
-        names.remove("total_reward")
+    if "total_reward" in names:
+        rewards = {*table["total_reward"], *([] if baseline is None else [baseline["total_reward"]])}
+        if len(rewards) == 1 and max(rewards) > 0:
+            names.remove("total_reward")
     return names
 
 
@@ -124,7 +118,7 @@ def _table(training: Training, *, episodes: bool) -> pd.DataFrame:
 def _run_figure(runs: Mapping[str, Training], baseline: Baseline) -> "Figure":
     own = next(iter(runs.values()))
     curve, episodic = own.curve, _has_episodes(own)
-    shown = dict.fromkeys(telling_scores(_table(own, episodes=episodic)), episodic)
+    shown = dict.fromkeys(telling_scores(_table(own, episodes=episodic), baseline), episodic)
     scores = list(shown)
     for name, wanted in (
         ("valid", curve["valid"].min() < 0.999),
@@ -174,7 +168,7 @@ def report_findings(report: Report, runs: Mapping[str, Training], baseline: Base
     lengths = {label: len(_table(run, episodes=episodic)) for label, run in others}
     # In a run of trials each ensemble completes its own number of episodes, and is scored on their last third.
     short = {label for label, run in others if lengths[label] < len(table) and len(run.curve) != len(own.curve)}
-    for name in telling_scores(table):
+    for name in telling_scores(table, baseline):
         start = f"and {table[name].mean():.4g} over all" if frozen else f"from {table[name].iloc[0]:.3g} in the first"
         rows = {label: run.summary.iloc[0] for label, run in others if label not in short and lengths[label]}
         if baseline is not None and name in baseline:

@@ -176,7 +176,7 @@ def policy_figure(agent: Agent, task: Task, policy: Floats) -> tuple["Figure", s
 
 
 def report_policy(report: Report, agent: Agent, task: Task, trials: int) -> None:
-    """Add the picture and the table of what `agent` has learnt. It takes about as long as the run's `trials` at most."""
+    """Add the picture and the table of what `agent` has learnt. It takes no longer than the run's `trials` did."""
     most = _MOST_PERCEPTS if task.grid_layout() else min(max(trials, _LEAST_PERCEPTS), _MOST_PERCEPTS)
     percepts = min(agent.spaces.percepts, most)
     learners = min(agent.agents, max(_MOST_ROWS // percepts, _LEAST_LEARNERS), 100)

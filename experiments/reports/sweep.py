@@ -17,7 +17,7 @@ from amplearn.backends import Backend
 from amplearn.backends.crosscheck import FALSE_ALARM_RATE
 from amplearn.backends.record import DeviceRecord
 from amplearn.core.errors import InputError
-from amplearn.core.figures import COLOURS, literal, marked, panels, reach
+from amplearn.core.figures import COLOURS, literal, marked, panels, reach, shared_legend
 from amplearn.core.folder import RunFolder
 from amplearn.core.report import Origin, Report, Reported
 from amplearn.experiments.controls import control_plans, run_control
@@ -28,7 +28,6 @@ from amplearn.experiments.reports.learning import (
     SHARES,
     draw_curves,
     label_scores,
-    shared_legend,
     telling_scores,
 )
 
