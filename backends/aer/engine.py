@@ -19,8 +19,9 @@ from amplearn.core.checks import Complexes, Floats
 from amplearn.core.errors import AmplearnError
 
 Gate = tuple[Sequence[int], Complexes]
+CX = np.eye(4, dtype=np.complex128)[[0, 3, 2, 1]]  # controlled by its first qubit; Aer has a quicker way to apply it
 _THREADED = 2**18  # amplitudes; on fewer, threads only cost
-_BUFFERED = 2**16  # matrix entries that wait in Aer's queue
+_BUFFERED = 2**14  # matrix entries that wait in Aer's queue
 
 
 class _Simulators(threading.local):
@@ -44,7 +45,7 @@ def evolve(states: Complexes, gates: Iterable[Gate]) -> Complexes:
         (rows, amplitudes), both powers of two.
     gates
         Each gate's qubits and its matrix: (d, d) if all rows share it, else (rows, d, d), which makes it a
-        multiplexer that the row's number controls.
+        multiplexer that the row's number controls. With (rows, blocks, d, d), its last qubits select the block.
 
     Returns
     -------
@@ -58,10 +59,14 @@ def evolve(states: Complexes, gates: Iterable[Gate]) -> Complexes:
     aer.initialize_statevector(width, states.ravel(), True)
     waiting = 0
     for qubits, matrix in gates:
-        if matrix.ndim == 2:
+        if matrix is CX:
+            aer.apply_cx(qubits)
+        elif matrix.ndim == 2:
             aer.apply_unitary(qubits, matrix)
         else:
-            aer.apply_multiplexer(register, qubits, matrix)
+            size = matrix.shape[-1]
+            targets = size.bit_length() - 1
+            aer.apply_multiplexer([*qubits[targets:], *register], qubits[:targets], matrix.reshape(-1, size, size))
         waiting += matrix.size
         if waiting > _BUFFERED:
             aer.flush()

@@ -7,6 +7,7 @@ kets and then the bras of its qubits, as in Qiskit.
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,15 +42,33 @@ class Matrix:
     lossy: bool = False
     """Whether it is the no-jump branch of a channel, which lowers the norm."""
 
-    @property
-    def size(self) -> int:
-        """The number of its rows."""
-        return len(next(iter(self.terms.values())))
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        """(d, d), or (blocks, d, d) for a matrix that is given by its diagonal blocks."""
+        return self.terms[()].shape
 
     @functools.cached_property
     def conjugate(self) -> "Matrix":
         """What acts on the bra when this acts on the ket."""
         return Matrix({key: term.conj() for key, term in self.terms.items()}, self.rates, lossy=self.lossy)
+
+    @functools.cached_property
+    def by_difference(self) -> "Matrix | None":
+        """A superoperator's blocks for each value of ket XOR bra, if it never changes that value, as no jump does."""
+        levels = math.isqrt(self.shape[0])
+        kets = np.arange(levels)
+        places = (kets ^ kets[:, None]) * levels + kets
+        blocks = {key: term[places[:, :, None], places[:, None]] for key, term in self.terms.items()}
+        whole = all(np.count_nonzero(blocks[key]) == np.count_nonzero(term) for key, term in self.terms.items())
+        return Matrix(blocks, self.rates) if whole else None
+
+    @functools.cached_property
+    def successors(self) -> list[list[int]]:
+        """For each basis state of its qubits, those to which it can lead. Of a superoperator, the kets."""
+        links = np.any(list(self.terms.values()), axis=0)
+        if self.channel:
+            links = links.reshape((math.isqrt(len(links)),) * 4).any(axis=(0, 2))
+        return [np.flatnonzero(column).tolist() for column in links.T]
 
     @functools.cached_property
     def _tables(self) -> tuple[Floats, Integers, Floats]:
@@ -59,7 +78,7 @@ class Matrix:
         return np.reshape(self.rates, (-1, 1)), factors.T, coefficients
 
     def at(self, angles: Floats) -> Complexes:
-        """The matrices, (n, size, size), at n sets of `angles`, (angles, n)."""
+        """The matrices, (n, *shape), at n sets of `angles`, (angles, n)."""
         rates, factors, coefficients = self._tables
         phases = rates * angles
         table = np.empty((2 * len(rates) + 1, angles.shape[1]))
@@ -67,7 +86,7 @@ class Matrix:
         np.sin(phases, out=table[1::2])
         table[-1] = 1
         monomials = functools.reduce(operator.mul, table[factors])
-        matrices: Complexes = (monomials.T @ coefficients).view(np.complex128).reshape(-1, self.size, self.size)
+        matrices: Complexes = (monomials.T @ coefficients).view(np.complex128).reshape(-1, *self.shape)
         return matrices
 
 
@@ -220,7 +239,7 @@ def _joined(steps: Sequence[Step], qubits: tuple[int, ...]) -> Step:
 @functools.lru_cache(maxsize=256)
 def _traced(unitary: Matrix, final: bool, one_excitation: bool) -> Matrix:
     """What `unitary` does to the other qubits, if its highest qubit starts at 0 and is then discarded."""
-    half = unitary.size // 2
+    half = unitary.shape[0] // 2
     stay, jump = (
         _nonzero({key: term[first : first + half, :half] for key, term in unitary.terms.items()}) for first in (0, half)
     )
@@ -294,3 +313,15 @@ def fused(steps: Iterable[Step]) -> list[Step]:
         groups.append(group)
         spans.append(step.qubits)
     return [_joined(group, span) if group[1:] else group[0] for group, span in zip(groups, spans, strict=True) if group]
+
+
+def reached(states: set[int], steps: Iterable[Step]) -> set[int]:
+    """The basis states that can be occupied after `steps`, at any angles, if only `states` are before them."""
+    for matrix, qubits, _ in steps:
+        spread = [sum((local >> k & 1) << q for k, q in enumerate(qubits)) for local in range(2 ** len(qubits))]
+        states = {
+            state & ~spread[-1] | spread[local]
+            for state in states
+            for local in matrix.successors[spread.index(state & spread[-1])]
+        }
+    return states

@@ -97,3 +97,26 @@ def test_rounding_does_not_become_a_policy(name):
     result = get_backend(name).run(HoppingWalk(W * [[0], [1]], 0, time=1))
     assert result.valid == 0
     assert np.isnan(result.probabilities).all()
+
+
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        (4, {}),
+        (3, {"decay": np.arange(6.0)[None], "energy": np.arange(6.0)[None]}),
+        (2, {"decay": 0.2, "forward": 0.4, "backward": 0.1}),
+        (2, {"dephasing": 0.5}),
+    ],
+)
+def test_a_register_of_rows_gives_what_each_row_gives_alone(size, options):
+    """A large register runs only the qubits in play, and is padded to a power of two."""
+    rng, backend = np.random.default_rng(6), get_backend("aer", synthesis=Trotter(order=4, steps=1))
+    problem = HoppingWalk(rng.uniform(1, 10, (253, size, size)), rng.integers(size, size=253), **options)
+    alone = [backend.run(problem.take(row)).outcomes for row in (0, 130, 252)]
+    assert_allclose(backend.run(problem).outcomes[[0, 130, 252]], alone, atol=1e-14)
+
+
+def test_a_target_that_no_gate_touches_is_never_reached():
+    path = np.diag([1.0, 2, 1, 2, 1, 0], 1)
+    result = get_backend("aer").run(GraphWalk(path + path.T, np.zeros(300, int), [6, 1]))
+    assert_allclose(result.probabilities, np.tile([0, 1], (300, 1)), atol=1e-12)
