@@ -4,6 +4,8 @@ import copy
 import dataclasses
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -177,6 +179,10 @@ class Agent(Stateful, ABC):
     def forget_episode(self) -> None:
         """Drop what belongs to the episodes under way, such as glow. `resume` calls this before fresh worlds."""
 
+    def advice(self, refusal: str) -> str:
+        """A way out, to add to the message of a `refusal` of this agent's problems. By default none."""
+        return ""
+
     def resume(
         self, spaces: Spaces, runner: Runner | None = None, seed: Seed = None, *, frozen: bool = False, **options: Any
     ) -> Self:
@@ -346,6 +352,18 @@ class Agent(Stateful, ABC):
         }
         write_state(file := agent_file(path), "agent", saved)
         return file
+
+
+@contextmanager
+def advising(agents: Iterable[Agent]) -> Iterator[None]:
+    """Add the agents' `advice` to a refusal. A backend does not know their options."""
+    try:
+        yield
+    except InputError as error:
+        for agent in agents:
+            if (advice := type(agent).advice(agent, str(error))) not in str(error):
+                error.args = (f"{error} {advice}",)
+        raise
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from amplearn.agents.base import Agent
+from amplearn.agents.base import Agent, advising
 from amplearn.agents.registry import make_agent
 from amplearn.agents.runner import Measurement, Runner
 from amplearn.agents.tasks.base import LOST, Outcome
@@ -222,7 +222,8 @@ def measure_policies(
     run = Run.of(get_backend(backend))
     shots = DEVICE_SHOTS if shots is None and run.is_device else shots
     problems = [problem for agent in agents for problem in Agent.problems(agent, percepts)]
-    results = run.decide_all(problems, shots, seed) if problems else []
+    with advising(agents):
+        results = run.decide_all(problems, shots, seed) if problems else []
     exact = np.array([Agent.policy(agent, percepts) for agent in agents])
     measured, error, remaining = np.empty_like(exact), np.zeros_like(exact), iter(results)
     for place, agent in enumerate(agents):

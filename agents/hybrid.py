@@ -112,8 +112,8 @@ class Hybrid(Agent):
         best = best_calls(known)
         return np.where(knows, np.where(misses > 0, uniform * (best + 1), best), searching).astype(np.int64)
 
-    def _plan(self, learners: Integers, uniform: Floats) -> None:
-        oracle, policy = self._oracle(), _proportional(self.memory.weights[learners])
+    def _plan(self, oracle: Oracle, learners: Integers, uniform: Floats) -> None:
+        policy = _proportional(self.memory.weights[learners])
         calls = self._calls(learners, policy, uniform[:, 0])
         sequence, marginals, valid = quantile(policy, uniform[:, 1:]), policy.copy(), np.ones(len(learners))
         if (rows := np.flatnonzero(calls)).size:
@@ -125,13 +125,14 @@ class Hybrid(Agent):
 
     def act(self, percept: Integers, allowed: Booleans | None = None) -> Decision:
         self.check_percept(percept)
+        oracle = self._oracle()
         if allowed is not None:
             raise InputError("The hybrid agent plans whole sequences, so it cannot follow a task that masks actions.")
         if (starting := percept == 0).any():  # episodes have one length, so all learners start together
             uniform = self.rng.random((self.agents, 1 + self.spaces.percepts))
             planning = np.flatnonzero(starting & (self._waiting == 0))
             self._waiting -= starting & (self._waiting > 0)
-            self._plan(planning, uniform[planning])
+            self._plan(oracle, planning, uniform[planning])
             self.oracle_calls += starting & (self._waiting > 0)
         playing = self._waiting == 0
         action = np.where(playing, self._sequence[self.learner, percept], LOST)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from amplearn.agents.base import Decision
+from amplearn.agents.base import Decision, advising
 from amplearn.agents.projective.base import GraphAgent, ProjectiveAgent
 from amplearn.agents.projective.memory import GraphMemory
 from amplearn.agents.projective.reflection import first_tagged
@@ -206,13 +206,14 @@ class Hopping(GraphAgent, WalkAgent):
         """Whether only the edges that the shown percept can reach are switched on."""
         return self.uses_critic if self.edges is None else self.edges == "star"
 
+    def advice(self, refusal: str) -> str:
+        if self.uses_star or self.spaces.percepts == 1 or not _TOO_LARGE.search(refusal):
+            return ""
+        return 'With edges="star" a walk holds only the clips that its percept can reach.'
+
     def deliberate(self, percept: Integers, allowed: Booleans | None) -> Decision:
-        try:
+        with advising([self]):
             return super().deliberate(percept, allowed)
-        except InputError as error:
-            if not self.uses_star and self.spaces.percepts > 1 and _TOO_LARGE.search(str(error)):
-                error.args = (f'{error} With edges="star" a walk holds only the clips that its percept can reach.',)
-            raise
 
     def reset(self, spaces: Spaces, agents: int, runner: Runner | None = None, seed: Seed = None) -> None:
         super().reset(spaces, agents, runner, seed)

@@ -20,6 +20,8 @@ _STUDIES: dict[str, Callable[..., studies.Study]] = {
     "ps-interaction": studies.ps_interaction,
     "ps-reflecting": studies.ps_reflecting,
     "trotter": studies.trotter_error,
+    "gym": studies.gym_comparison,
+    "hybrid": studies.hybrid_learning,
 }
 _SHARED_HELP = """
 seed

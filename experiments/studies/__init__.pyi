@@ -1,5 +1,7 @@
 from .grover.curves import learning_regions as learning_regions
 from .grover.landscape import grover_landscape as grover_landscape
+from .gym import gym_comparison as gym_comparison
+from .hybrid import hybrid_learning as hybrid_learning
 from .li2020 import reproduce_li2020 as reproduce_li2020
 from .projective.interaction import ps_interaction as ps_interaction
 from .projective.invasion import ps_invasion as ps_invasion

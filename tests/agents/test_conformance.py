@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from amplearn.agents import AGENTS, Bandit, Invasion, Outcome, Spaces, train
+from amplearn.agents import AGENTS, Bandit, Invasion, Iowa, Outcome, Runner, Spaces, train
 from amplearn.agents.projective.base import ProjectiveAgent
 from amplearn.agents.tasks.base import LOST
 from amplearn.backends import get_backend
@@ -166,3 +166,23 @@ def test_every_option_is_explained_and_checked(kind):
         for nonsense in "nonsense", float("nan"):
             with pytest.raises(InputError, match=option):
                 learn(kind, "bandit", **{option: nonsense})
+
+
+@pytest.mark.parametrize("name", sorted(VARIANTS.keys() - CLASSICAL))
+@pytest.mark.parametrize("task", [Iowa(scheme=2), Iowa(scheme=3)])
+def test_fixed_draws_keep_a_learner_apart_from_the_others(agent, task):
+    """Look-ahead needs that, to predict one learner while the others are mispredicted."""
+
+    def first_learner(others):
+        task.reset(3, seed=0)
+        agent.reset(task.spaces, 3, Runner(seed=0), seed=0)
+        agent.fixed_draws = task.fixed_draws = True
+        if task.scheme == 3:
+            task._taken[1:, 0] = 55
+        for _ in range(25):
+            percept, action = task.percept, agent.act(task.percept, task.allowed).action
+            action[1:] = others
+            agent.update(percept, action, outcome := task.step(action))
+            yield action[0], outcome.reward[0]
+
+    assert list(first_learner(0)) == list(first_learner(LOST))

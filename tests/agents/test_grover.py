@@ -3,7 +3,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from amplearn.agents import Delta, Grover, Iowa, Outcome, PersistentGrover, Runner, Spaces, train
+from amplearn.agents import Delta, Dong, Grover, Iowa, Outcome, PersistentGrover, Runner, Spaces, train
 from amplearn.agents.choice import get_model, trial_values
 from amplearn.core.checks import option_values
 from amplearn.core.errors import InputError
@@ -85,3 +85,24 @@ def test_the_choice_of_utility_decides_the_iowa_task(options, expected):
 def test_draws_every_card_when_decks_run_out(agent):
     run = learn(agent, Iowa(scheme=3), agents=10, trials=240, seed=0)
     assert not run.task.allowed.any()
+
+
+@pytest.mark.parametrize(("actions", "most"), [(4, 1), (6, 1), (16, 2), (2, 1)])
+def test_dong_amplifies_until_an_action_has_had_its_most_iterations(actions, most):
+    agent, percept, size = Dong(k=1), np.array([0]), max(actions, 4)
+    agent.reset(Spaces((1,), (actions,)), 1, seed=0)
+    state, given = np.full(size, size**-0.5), np.zeros(actions)
+    for action, reward in (0, -5.0), (0, 0.9), (1, 1.5), (0, 7.0), (1, 7.0):
+        agent.update(percept, np.array([action]), Outcome(np.array([reward])))
+        for _ in range(int(min(reward, most - given[action])) if given.max() < most else 0):
+            given[action] += 1
+            state = (np.full((size, size), 2 / size) - np.eye(size)) @ np.where(
+                np.arange(size) == action, -state, state
+            )
+        assert agent.policy()[0, 0] == pytest.approx((state**2).reshape(-1, actions).sum(axis=0), abs=1e-12)
+    assert given.max() == most
+
+
+def test_dong_passes_a_reward_back_along_its_path():
+    run = learn("dong", "grid", maze=["S..", "..G"], agents=5, episodes=30, seed=0)
+    assert run.episodes["steps"].iloc[-1] < 5

@@ -1,8 +1,12 @@
+import dataclasses
+from itertools import islice
+
 import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from amplearn.agents import Classical, Hopping, Outcome, Spaces
+from amplearn.agents import Bandit, Classical, Hopping, Invasion, Outcome, Spaces, train
+from amplearn.agents.projective.classical import play_at_once
 from amplearn.agents.tasks.base import LOST
 from amplearn.core.errors import InputError
 from amplearn.experiments.learning import learn
@@ -115,3 +119,30 @@ def test_hopping_runs_over_the_wildcard_clips_that_exist():
 def test_refusals(options, message):
     with pytest.raises(InputError, match=message):
         learn("classical", "bandit", **options)
+
+
+def test_the_edges_of_a_graph():
+    agent = diamond(1)
+    agent.act(np.array([0]))
+    source, target, weight = agent.memory.edges()
+    assert list(zip(source, target, strict=True)) == agent.graph
+    assert weight.tolist() == [[1, 3, 1, 1, 1, 4]]
+
+
+@pytest.mark.parametrize("options", [{}, {"damping": 0.9, "policy": "softmax"}, {"damping": 1}, {"power": 2}])
+@pytest.mark.parametrize(
+    "task", [Invasion(size=3, late=7, flip=20, penalty=1, distractors=2), Bandit(), Bandit(noise=1)]
+)
+def test_many_trials_at_once_equal_one_by_one(options, task):
+    def started():
+        agent, own = Classical(**options), dataclasses.replace(task)
+        agent.reset(own.spaces, 3, seed=1)
+        own.reset(3, seed=1)
+        return agent, own
+
+    quick, slow = started(), started()
+    efficiency, reward = np.hstack([play_at_once(*quick, trials) for trials in (1, 120)])
+    trials = list(islice(train(*slow), 121))
+    assert efficiency == pytest.approx(np.array([trial.efficiency for trial in trials]), abs=1e-12)
+    assert np.array_equal(reward, [trial.outcome.reward for trial in trials])
+    assert np.array_equal(next(train(*quick)).decision.policy, next(train(*slow)).decision.policy)

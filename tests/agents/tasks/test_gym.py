@@ -1,8 +1,12 @@
+from unittest.mock import Mock
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import TransformAction
 
 from amplearn.agents import Bandit, Grid, GymTask, Invasion, Iowa, make_env
 from amplearn.core.errors import InputError
@@ -83,3 +87,160 @@ def test_an_environment_without_a_time_limit_is_cut_off():
 def test_refusals(env, message):
     with pytest.raises(InputError, match=message):
         learn("classical", f"gym:{env}")
+
+
+class Adapter(gymnasium.Env):
+    """Holds another environment without being a Gymnasium wrapper."""
+
+    def __init__(self, inner):
+        self.inner, self.observation_space, self.action_space = inner, inner.observation_space, inner.action_space
+
+    def reset(self, *, seed=None, options=None):
+        return self.inner.reset(seed=seed)
+
+    def step(self, action):
+        return self.inner.step(action)
+
+
+@pytest.mark.parametrize(
+    "share",
+    [
+        lambda env: env,
+        lambda env: lambda: env,
+        lambda env: lambda: gymnasium.wrappers.TimeLimit(env, 100),
+        lambda env: lambda: Adapter(env),
+    ],
+)
+def test_learners_never_share_a_world(share):
+    options = {"agents": 4, "episodes": 8, "seed": 0}
+    env = gymnasium.make("FrozenLake-v1")
+    env.close = Mock()
+    run = learn("classical", GymTask(env=share(env)), **options)
+    assert run.episodes.equals(learn("classical", "gym:FrozenLake-v1", **options).episodes)
+    assert not env.get_wrapper_attr("has_reset")
+    env.close.assert_not_called()
+
+
+def test_truncation_is_kept_apart_from_termination():
+    task = GymTask(env_options={"desc": ["SFG"], "is_slippery": False, "max_episode_steps": 2})
+    task.reset(2, seed=0)
+    task.step(np.array([2, 0]))
+    outcome = task.step(np.array([2, 2]))
+    assert (outcome.done.tolist(), outcome.terminated.tolist()) == ([True, True], [True, False])
+    assert (outcome.arrival.tolist(), task.percept.tolist()) == ([2, 1], [0, 0])
+    env = make_env(task)
+    env.reset(seed=0)
+    assert [env.step(0)[2:4] for _ in range(2)] == [(False, False), (False, True)]
+
+
+class Scripted(gymnasium.Env):
+    """Shows one observation and one info for ever, and remembers the actions."""
+
+    def __init__(self, observation=0, info=None, observation_space=None, action_space=None, values=5):
+        self.observation_space = observation_space or spaces.Discrete(2)
+        self.action_space = action_space or spaces.Discrete(3)
+        self.observation, self.info, self.values, self.taken = observation, info or {}, values, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observation if self.values == 1 else (self.observation, self.info)
+
+    def step(self, action):
+        self.taken.append(action)
+        return (self.observation, 0.0, False, False, self.info)[5 - self.values :]
+
+
+class Asked(Scripted):
+    def action_masks(self):
+        return [True, False, True]
+
+
+MASK = np.array([1, 0, 1], dtype=np.int8)
+MASKED = spaces.Dict({"observation": spaces.Discrete(2), "action_mask": spaces.MultiBinary(3)})
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (Scripted(info={"action_mask": MASK}), MASK),
+        (Scripted({"observation": 1, "action_mask": MASK}, observation_space=MASKED), MASK),
+        (Asked(), MASK),
+        (
+            Scripted(info={"action_mask": (MASK[:2], MASK)}, action_space=spaces.MultiDiscrete([2, 3])),
+            [1, 0, 1, 0, 0, 0],
+        ),
+    ],
+)
+def test_action_masks(env, expected):
+    task = GymTask(env=env)
+    task.reset(1)
+    assert task.spaces.percepts == 2
+    assert task.step(np.array([0])).allowed.tolist() == task.allowed.tolist() == [list(expected)]
+    task = GymTask(env=env, masks=False)
+    task.reset(1)
+    assert task.allowed is None
+
+
+@pytest.mark.parametrize(
+    ("observation", "options", "expected"),
+    [
+        ([0.0, -2.0], {}, (0, 0)),
+        ([1.0, 0.1], {}, (5, 3)),
+        ([0.3, 1.9], {"bins": [4, 2]}, (1, 1)),
+        ([0.9, -0.6], {"bins": 4, "bounds": [[0, 0.5], [-1, 0]]}, (3, 1)),
+    ],
+)
+def test_continuous_observations_are_binned(observation, options, expected):
+    box = spaces.Box(np.float32([0, -2]), np.float32([1, 2]))
+    task = GymTask(env=Scripted(np.float32(observation), observation_space=box), **options)
+    task.reset(1)
+    assert np.unravel_index(task.percept[0], task.spaces.percept_shape) == expected
+
+
+def test_continuous_actions_take_even_levels():
+    taken = []
+    task = GymTask(env=lambda: TransformAction(Scripted(), lambda a: taken.append(a.item()), spaces.Box(-2, 2, (1,))))
+    task.reset(5)
+    task.step(np.arange(5))
+    assert taken == [-2, -1, 0, 1, 2]
+
+
+def test_cart_pole_is_learnt():
+    """Random actions keep the pole up for 22 steps. Two of its features have no bounds."""
+    assert learn("classical", "gym:CartPole-v1", power=2, agents=3, episodes=120, seed=0).summary["steps"].item() > 35
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("registered", [False, True])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"values": 4}, "step returns four values"),
+        ({"values": 1}, r"return \(observation, info\)"),
+        ({"observation": 2}, r"observation 2 lies outside .* Discrete\(2\)"),
+        ({"observation": -1}, "lies outside"),
+        ({"observation": 0.5}, "lies outside"),
+        ({"observation": np.float32([np.nan]), "observation_space": spaces.Box(0, 1, (1,))}, "lies outside"),
+        ({"observation_space": spaces.Text(3)}, "has a Text"),
+        ({"observation_space": spaces.Box(0, 255, (96, 96, 3), np.uint8)}, "features in a Box"),
+        ({"info": {"action_mask": 0 * MASK}}, "no action open"),
+        ({"info": {"action_mask": MASK[:2]}}, "2 entries, but there are 3"),
+    ],
+)
+def test_a_faulty_environment_gets_a_clear_message(options, message, registered):
+    spec = EnvSpec("Scripted-v0", entry_point=lambda: Scripted(**options), max_episode_steps=5)
+    with pytest.raises(InputError, match=message):
+        learn("random", GymTask(env=(lambda: gymnasium.make(spec)) if registered else spec.entry_point), trials=2)
+
+
+@pytest.mark.parametrize(
+    "task", [Grid(maze=["S..", "..G"]), GymTask(env_options={"is_slippery": False}), GymTask(env="CliffWalking-v1")]
+)
+def test_a_layout_says_where_each_action_leads(task):
+    cells, percepts, moves = task.grid_layout()
+    task.reset(4)
+    start = np.argwhere(cells == "S")[0]
+    assert task.percept[0] == percepts[*start]
+    for move, arrival in zip(moves, task.step(np.arange(4)).arrival, strict=True):
+        cell = tuple(np.clip(start + move, 0, np.array(cells.shape) - 1))
+        assert arrival == percepts[tuple(start) if cells[cell] == "H" else cell]
