@@ -28,11 +28,3 @@ def lettered(axes: Iterable[Axes], titles: Iterable[str]) -> None:
     """Title panels as (a), (b) and so on."""
     for index, (panel, title) in enumerate(zip(axes, titles, strict=True)):
         panel.set_title(f"({chr(ord('a') + index)}) {title}", loc="left", fontsize="medium")
-
-
-def shared_legend(figure: Figure, columns: int) -> None:
-    """One legend under all panels, with each label once."""
-    entries = {
-        label: mark for panel in figure.axes for mark, label in zip(*panel.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)

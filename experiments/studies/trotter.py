@@ -12,17 +12,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, NullLocator
 
-from amplearn.agents.runner import _restored_check as restored_check
-from amplearn.agents.runner import _stored_check as stored_check
+from amplearn.agents.runner import restored_check, stored_check
 from amplearn.agents.training import mean_and_error
 from amplearn.backends import Backend, CrossCheck, Run, get_backend
 from amplearn.core.checks import Floats, Seed, count, generator
 from amplearn.core.errors import InputError
-from amplearn.core.figures import COLOURS, literal, panels
+from amplearn.core.figures import COLOURS, literal, panels, shared_legend
 from amplearn.core.progress import track
 from amplearn.core.user_code import digest
 from amplearn.experiments.studies.claims import Claim, Measured, Test
-from amplearn.experiments.studies.pictures import Picture, lettered, shared_legend
+from amplearn.experiments.studies.pictures import Picture, lettered
 from amplearn.experiments.studies.study import MIN_SAMPLES, Page, Setup, Study, distinct
 from amplearn.qcircuits import Compressed, HoppingWalk, Trotter
 from amplearn.qcircuits.distances import condition, policy_distance

@@ -12,9 +12,9 @@ from matplotlib.colors import LightSource, Normalize
 from matplotlib.figure import Figure
 
 from amplearn.core.checks import Floats
-from amplearn.core.figures import COLOURS, band, distinct, literal, panels
+from amplearn.core.figures import COLOURS, band, distinct, literal, panels, shared_legend
 from amplearn.experiments.studies.grover.curves import BASES, ETAS, OSCILLATING, SENSIBLE, START, Curve, rows_of
-from amplearn.experiments.studies.pictures import Picture, lettered, shades, shared_legend
+from amplearn.experiments.studies.pictures import Picture, lettered, shades
 
 Tables = Mapping[str, pd.DataFrame]
 

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from amplearn.core.figures import COLOURS, band, distinct, panels, reach
-from amplearn.experiments.studies.pictures import Picture, lettered, shades, shared_legend
+from amplearn.core.figures import COLOURS, band, distinct, panels, reach, shared_legend
+from amplearn.experiments.studies.pictures import Picture, lettered, shades
 from amplearn.experiments.studies.projective.kinds import KINDS, RULES, WALKS
 
 Tables = Mapping[str, pd.DataFrame]
