@@ -86,7 +86,7 @@ def random_baseline(learning: Training, seed: Seed = None) -> "pd.Series[float] 
     """
     agents = int(np.clip(len(learning.learners) // 2, *_BASELINE_AGENTS))
     if learning.episodes is None:
-        plan = Plan(Random(), learning.task, max(_BASELINE_AGENTS), min(len(learning.curve), 1000), seed=seed)
+        plan = Plan(Random(), learning.task, agents, min(len(learning.curve), min(_BASELINE_TRIALS)), seed=seed)
         return _pooled(run_control(plan).training.curve.drop(columns="trial"))
     trials = int(np.clip(len(learning.curve), *_BASELINE_TRIALS))
     (agent, task), rng, ends = configure("random", learning.task), generator(seed), EpisodeScores(agents)

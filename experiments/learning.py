@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from amplearn.agents.base import AGENT_FILE, Agent, Random
+from amplearn.agents.critic import CriticAgent
 from amplearn.agents.driver import train_all
 from amplearn.agents.hybrid import Hybrid
 from amplearn.agents.plans import Training
+from amplearn.agents.projective.walks import Hopping
 from amplearn.agents.registry import name_of
 from amplearn.agents.state import StateError
 from amplearn.agents.tasks.base import Task
@@ -117,9 +119,10 @@ class Learning(CheckpointedTraining, Reported):
         baseline = None
         if self._with_controls:
             try:
-                runs, baseline = runs | self.controls, self._baseline
-            except InputError as refusal:
-                report.finding(f"The controls could not run. {refusal}", "bad")
+                runs |= self.controls
+                baseline = self._baseline
+            except Exception as error:  # a user's task need not bear other agents, and the run's own tables matter more
+                report.finding(f"A control could not run. {type(error).__name__}: {error}", "bad")
         report_findings(report, runs, baseline, frozen=self.plan.frozen)
         self._report_lost_turns(report)
         report.section("Learning curves")
@@ -130,6 +133,10 @@ class Learning(CheckpointedTraining, Reported):
         if self.plan.start is not None:
             report.text("The agent had been trained before. Its classical control is in the report of that training.")
         report.section("What was learnt")
+        if isinstance(self.agent, CriticAgent):
+            rule = "the critic" if self.agent.uses_critic else "the rule of its paper"
+            star = isinstance(self.agent, Hopping) and self.agent.uses_star
+            report.text(f"The agent learns by {rule}{', and walks on the edges of its percept alone' if star else ''}.")
         report_policy(report, self.agent, self.task, len(self.curve))
         if self.problem is None:
             report.text("This agent ran no circuit, whatever the backend.")

@@ -23,8 +23,8 @@ LABELS = {
     "reward": "Reward per trial",
     "steps": "Steps per episode",
     "total_reward": "Reward per episode",
-    "valid": "Share of valid outcomes",
-    "lost": "Share of turns lost",
+    "valid": "Valid outcomes",
+    "lost": "Turns lost",
     "cost": "Cost of deliberation",
 }
 SHARES = "efficiency", "valid", "lost"
@@ -37,11 +37,13 @@ def label_scores(axes: "Axes", column: str, *, covered: bool) -> None:
     """Name the vertical axis after a column of scores, and say whether it has 95% intervals or standard errors."""
     axes.set_ylabel(f"{LABELS[column]} ({'95% interval' if covered else '± s.e.'})")
     if column in SHARES:
-        axes.set_ylim(-0.02, 1.02)
+        axes.update_datalim([(0, 0 if column == "lost" else 1)], updatex=False)
 
 
-def draw_curves(axes: "Axes", curves: Mapping[str, pd.DataFrame], column: str, agents: int | None = None) -> None:
-    """Draw one column of several tables of trials or episodes, as `curve_figure` describes. It adds no legend."""
+def draw_curves(
+    axes: "Axes", curves: Mapping[str, pd.DataFrame], column: str, agents: int | None = None, *, one_band: bool = False
+) -> None:
+    """Draw one column of some tables as `curve_figure` does, with no legend. With `one_band` only the first has one."""
     sizes = [curve.attrs.get("agents", agents) for curve in curves.values()]
     covered = column in SHARES and None not in sizes
     for number, (label, curve) in enumerate(curves.items()):
@@ -51,9 +53,12 @@ def draw_curves(axes: "Axes", curves: Mapping[str, pd.DataFrame], column: str, a
         shown = curve.iloc[:: 1 + len(curve) // _MOST_POINTS]
         style = marked(number) if len(shown) == 1 else distinct(number)
         if len(shown) > _MANY_POINTS:
-            style["linewidth"] *= 0.6
+            style["linewidth"] = 1.2
         learners = sizes[number] if covered else None
-        band(axes, shown[along], shown[column], shown[f"{column}_error"], learners, label=literal(label), **style)
+        if one_band and number:
+            axes.plot(shown[along], shown[column], label=literal(label), **style)
+        else:
+            band(axes, shown[along], shown[column], shown[f"{column}_error"], learners, label=literal(label), **style)
         axes.set_xlabel(along.title())
     axes.locator_params(axis="x", nbins=5, integer=True, steps=[1, 2, 5, 10])
     label_scores(axes, column, covered=covered)
@@ -135,7 +140,7 @@ def _run_figure(runs: Mapping[str, Training], baseline: Baseline) -> "Figure":
             tables = {label: tables[label] for label, run in runs.items() if run is own or run.problem is not None}
         if not episodes:
             tables = {label: table.head(len(curve)) for label, table in tables.items()}
-        draw_curves(panel, tables, name)
+        draw_curves(panel, tables, name, one_band=True)
         if baseline is not None and name in scores and name in baseline:
             panel.axhline(baseline[name], color="0.45", linestyle="-.", linewidth=1, label="random actions", zorder=1)
     spread, main = axes[len(shown)], scores[0]

@@ -192,4 +192,4 @@ def report_policy(report: Report, agent: Agent, task: Task, trials: int) -> None
     report.figure("policy", figure, caption)
     index = pd.MultiIndex.from_product(map(range, policy.shape[1:]), names=["percept", "action"])
     table = pd.DataFrame({"probability": policy.mean(axis=0).ravel()}, index).reset_index()
-    report.table("policy", table, f"The mean policy of the first {learners:,} of {agent.agents:,} learners.", rows=0)
+    report.table("policy", table, f"The mean policy of learners 1 to {learners:,}.", rows=0)

@@ -90,13 +90,13 @@ def _draw_points(axes: "Axes", lines: dict[str, pd.DataFrame], along: str, score
     label_scores(axes, score, covered=score in SHARES)
 
 
-def _draw(axes: "Axes", lines: dict[str, pd.DataFrame], along: str, score: str) -> None:
+def _draw(axes: "Axes", lines: dict[str, pd.DataFrame], along: str, score: str, *, one_band: bool = False) -> None:
     if along not in _TIMES:
         _draw_points(axes, lines, along, score)
         return
     for rows in lines.values():
         rows.attrs["agents"] = rows["behind"].min()
-    draw_curves(axes, lines, score)
+    draw_curves(axes, lines, score, one_band=one_band)
 
 
 def _report_checks(report: Report, runs: pd.DataFrame) -> bool:
@@ -104,7 +104,7 @@ def _report_checks(report: Report, runs: pd.DataFrame) -> bool:
     error = f"the policy is off by {runs['policy_error'].mean():.2%} on average"
     counted = f"{len(runs):,} run{'s' * (len(runs) != 1)}"
     if runs["check_p_value"].isna().all():
-        report.finding(f"Cross-check of {counted} under noise: {error}.")
+        report.finding(f"Cross-check of {counted} under noise: {error}, shot noise included.")
         return False
     mismatch = bool(runs["check_p_value"].min() * len(runs) < FALSE_ALARM_RATE)
     verdict = "FAILED" if mismatch else "passed"
@@ -192,7 +192,7 @@ class _SweepReport(Reported):
         figure, axes = panels(-(-len(shown) // columns), columns, size=size, sharey=True)
         for panel, line in zip(axes, shown, strict=False):
             drawn = {label: own.get(line, lines[line].head(0)) for label, own in others.items()}
-            _draw(panel, {self.backend.name: lines[line]} | drawn, self._along, score)
+            _draw(panel, {f"swept, on {self.backend.name}": lines[line]} | drawn, self._along, score, one_band=True)
             panel.set_title(literal(line), fontsize="small")
             if not panel.get_subplotspec().is_first_col():
                 panel.set_ylabel("")
@@ -220,7 +220,7 @@ class _SweepReport(Reported):
             cut = f" The first {most} lines are drawn." if len(lines) > (most := _LINES_A_PANEL * _MOST_PANELS) else ""
             report.figure("sweep", figure, f"{LABELS[scores[0]]}{when}, pooled over seeds. {BANDS}{cut}")
         report.table("sweep", self.rows, "Every run.", rows=40 if self.kind == "summary" else 5)
-        if scores and self.with_controls:
+        if scores and self.with_controls and failed.empty:
             self._report_controls(report, lines, scores[0])
         if self.backend.is_device and "policy_error" in runs:
             self._report_device(report)

@@ -138,7 +138,7 @@ def test_a_mistake_gets_one_message_and_no_results(amplearn, tmp_path, arguments
 
 
 def test_a_problem_that_no_circuit_can_hold_still_gets_its_report(amplearn, tmp_path):
-    assert amplearn("learn", "--size", 100, "--agents", 2, "--trials", 2, "--out", "run")[0] == 0
+    assert amplearn("learn", "--size", 50, "--agents", 2, "--trials", 2, "--out", "run")[0] == 0
     assert "no circuit to show" in (tmp_path / "run/report.html").read_text()
 
 

@@ -1,0 +1,161 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
+
+from amplearn.agents import load_agent
+from amplearn.backends import get_backend
+from amplearn.core.errors import InputError
+from amplearn.experiments import evaluate, learn, measure
+
+pytestmark = pytest.mark.usefixtures("without_figures")
+
+LAKE = {"env_options": {"desc": ["SFF", "FHF", "FFG"]}}
+MINE = """
+from dataclasses import dataclass
+from amplearn.agents import Bandit, Delta
+
+@dataclass(kw_only=True)
+class Learner(Delta):
+    pass
+
+@dataclass(kw_only=True)
+class Arms(Bandit):
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("agent", "task", "unit", "options"),
+    [
+        ("hopping", "invasion", "trials", {"damping": 0.1, "flip": 15, "backend": "aer", "shots": 5}),
+        ("grover", "iowa", "trials", {"scheme": 2}),
+        ("classical", "bandit", "trials", {"means": np.array([0.2, 0.5, 0.7])}),
+        ("controlled", "grid", "episodes", {"maze": ["S..", "..G"]}),
+        ("grover", "gym:FrozenLake-v1", "episodes", LAKE),
+        ("q-learning", "gym:FrozenLake-v1", "trials", LAKE),
+        ("hybrid", "lock", "episodes", {"length": 3}),
+    ],
+)
+def test_two_parts_through_a_file_equal_one(tmp_path, agent, task, unit, options):
+    whole = learn(agent, task, agents=4, seed=1, **{unit: 24}, **options)
+    first = learn(agent, task, agents=4, seed=1, **{unit: 10}, **options)
+    first.agent.save(tmp_path)
+    where = {name: options[name] for name in ("backend", "shots") if name in options}
+    for second in (
+        learn(tmp_path, **{unit: 14}, **where),
+        learn(load_agent(tmp_path), task, seed=1, **{unit: 14}, **options),
+        learn(first.agent, task, **{unit: 14}, **options),
+    ):
+        assert_frame_equal(pd.concat([first.curve, second.curve], ignore_index=True), whole.curve)
+        if whole.episodes is not None:
+            assert_frame_equal(pd.concat([first.episodes, second.episodes], ignore_index=True), whole.episodes)
+        assert_array_equal(second.agent.policy(), whole.agent.policy())
+        assert second.summary["reward"].notna().all()
+
+
+def test_a_new_seed_or_task_gives_fresh_worlds_that_do_not_repeat_the_training():
+    first = learn("random", "bandit", agents=200, trials=5, seed=1)
+    for second in learn(first, trials=5, seed=2), learn(first, trials=5, seed=1, means=(0.8, 0.4001)):
+        assert second.curve["trial"].tolist() == [1, 2, 3, 4, 5]
+        assert not second.curve["reward"].equals(first.curve["reward"])
+
+
+def test_episodes_that_another_agent_played_ahead_are_not_scored_as_this_ones():
+    first = learn("classical", "grid", maze=["S.G"], agents=8, episodes=3, seed=1)
+    assert first.agent.continuation["worlds"]["episodes"]["completed"].max() > 0
+    second = learn(first, episodes=1, power=2)
+    assert second.learners["reward"].notna().all()
+
+
+def test_a_checkpoint_is_the_agent_of_a_shorter_run():
+    run = learn("hopping", "invasion", agents=3, trials=8, checkpoints=[5, 0], seed=1)
+    assert_allclose(run.checkpoints[0].policy(), 0.5)
+    assert_array_equal(
+        run.checkpoints[5].policy(), learn("hopping", "invasion", agents=3, trials=5, seed=1).agent.policy()
+    )
+    assert_frame_equal(run.curve, learn("hopping", "invasion", agents=3, trials=8, seed=1).curve)
+
+
+def test_checkpoints_survive_an_interruption(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("amplearn.agents.driver.CHECKPOINT_SECONDS", 0)
+    settings = {"agents": 3, "trials": 6, "checkpoints": [2], "seed": 1, "journal": tmp_path / "journal"}
+    first, again = learn("delta", "bandit", **settings), learn("delta", "bandit", **settings)
+    assert "Going on" in capsys.readouterr().err
+    assert_array_equal(again.checkpoints[2].policy(), first.checkpoints[2].policy())
+
+
+def test_a_frozen_agent_plays_its_policy_and_keeps_it():
+    trained = learn("classical", "bandit", agents=5, trials=4, seed=1).agent
+    policy = trained.policy()
+    run = evaluate(trained, agents=3, trials=30)
+    assert_allclose(run.curve["efficiency"], policy[:3, 0, 0].mean())
+    assert_array_equal(run.agent.policy(), policy[:3])
+    assert_array_equal(trained.policy(), policy)
+
+
+def test_all_checkpoints_are_measured_in_one_job():
+    run = learn("hopping", "invasion", agents=3, trials=12, checkpoints=[0, 4], seed=1)
+    found = measure(run, backend=get_backend("fake:fez"), seed=1)
+    assert (found.check.device.jobs, found.summary["checkpoint"].tolist()) == (1, [0, 4, 12])
+    exact = [agent.policy() for agent in (*run.checkpoints.values(), run.agent)]
+    assert_allclose(found.policies["exact"], np.ravel(exact))
+    assert 1e-3 < (found.policies["measured"] - found.policies["exact"]).abs().max() < 0.1
+    assert found.summary["exact"].iloc[-1] == pytest.approx(exact[-1].max(axis=-1).mean())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda run: learn("hopping"), "Name a task"),
+        (lambda run: learn(run, agents=3), "has 2 learners"),
+        (lambda run: learn(run, "invasion"), "trained on"),
+        (lambda run: learn(run, trials=238), "has had 3"),
+        (lambda run: learn(run, trials=2, checkpoints=[2]), "trials 3 to 5"),
+        (lambda run: evaluate("grover", "iowa"), "trained agent"),
+        (lambda run: evaluate("missing"), "no saved agent"),
+        (lambda run: evaluate(run, agents=3), "has 2 learners"),
+        (lambda run: measure(run, checkpoints=[1]), "only 3"),
+        (lambda run: measure(run, percepts=[4]), "percepts"),
+        (lambda run: measure(learn("delta", "iowa", trials=1)), "no circuit"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(InputError, match=message):
+        call(learn("grover", "iowa", scheme=3, agents=2, trials=3))
+
+
+def test_the_commands_go_on_evaluate_and_measure(amplearn):
+    settings = "--agents", 3, "--size", 3, "--damping", 0.1
+    assert amplearn("learn", *settings, "--trials", 4, "--checkpoints", "0,2", "--out", "first")[0] == 0
+    assert amplearn("learn", "--start", "first", "--trials", 5, "--out", "second")[0] == 0
+    seed = json.loads(Path("first/run.json").read_text())["seed"]
+    whole = learn("hopping", "invasion", agents=3, size=3, damping=0.1, trials=9, seed=seed)
+    assert_frame_equal(
+        pd.concat(map(pd.read_csv, ["first/curve.csv", "second/curve.csv"]), ignore_index=True), whole.curve
+    )
+    assert_array_equal(load_agent("second").policy(), whole.agent.policy())
+
+    assert amplearn("evaluate", "second", "--backend", "aer", "--trials", 3, "--seed", 2, "--out", "frozen")[0] == 0
+    expected = evaluate(whole.agent, backend="aer", trials=3, seed=2)
+    assert_frame_equal(pd.read_csv("frozen/summary.csv"), expected.summary)
+    assert amplearn("measure", "first", "--checkpoints", "0,4", "--agents", 2, "--out", "measured")[0] == 0
+    assert pd.read_csv("measured/policies.csv").groupby("checkpoint").size().to_dict() == {0: 18, 4: 18}
+
+    status, _, error = amplearn("learn", "--start", "first", "--trials", 5, "--out", "first")
+    assert (status, "Choose another --out" in error) == (2, True)
+    Path("first/agent.npz").unlink()
+    assert "repeat that command" in amplearn("evaluate", "first")[2]
+
+
+def test_a_users_classes_are_named_again_since_a_saved_agent_holds_no_code(amplearn):
+    Path("mine.py").write_text(MINE)
+    own = "--agent", "mine.py:Learner", "--task", "mine.py:Arms", "--trials", 3
+    assert amplearn("learn", *own, "--out", "first")[0] == 0
+    assert "--task FILE.py:Arms" in amplearn("evaluate", "first", *own[:2])[2]
+    assert amplearn("learn", "--start", "first", *own, "--out", "second")[0] == 0
+    assert pd.read_csv("second/curve.csv")["trial"].tolist() == [4, 5, 6]
