@@ -14,10 +14,10 @@ from amplearn.agents.training import mean_and_error
 from amplearn.backends import Backend
 from amplearn.core.checks import Floats, Seed, count
 from amplearn.core.errors import look_up
-from amplearn.core.figures import COLOURS, panels
+from amplearn.core.figures import COLOURS, panels, shared_legend
 from amplearn.core.figures import distinct as curve_style
 from amplearn.experiments.studies.claims import Claim, Measured, Test
-from amplearn.experiments.studies.pictures import Picture, lettered, shared_legend
+from amplearn.experiments.studies.pictures import Picture, lettered
 from amplearn.experiments.studies.study import MIN_SAMPLES, Page, Setup, Study, distinct
 
 

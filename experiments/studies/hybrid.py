@@ -17,9 +17,9 @@ from amplearn.agents.training import mean_and_error
 from amplearn.backends import Backend, get_backend
 from amplearn.core.checks import Floats, Integers, Seed, count
 from amplearn.core.errors import InputError
-from amplearn.core.figures import COLOURS, literal, marked, panels
+from amplearn.core.figures import COLOURS, literal, marked, panels, shared_legend
 from amplearn.experiments.studies.claims import Claim, Measured, Test
-from amplearn.experiments.studies.pictures import Picture, lettered, shared_legend
+from amplearn.experiments.studies.pictures import Picture, lettered
 from amplearn.experiments.studies.study import MIN_SAMPLES, Page, Setup, Study, distinct
 
 GOAL = 0.37  # the probability of the code at which it counts as learnt

@@ -1,7 +1,5 @@
 """What every study starts from, and the result that it returns."""
 
-import numbers
-import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
@@ -13,7 +11,7 @@ from amplearn.backends import CrossCheck, Run, get_backend
 from amplearn.core.checks import count, generator, number
 from amplearn.core.errors import InputError
 from amplearn.core.report import Origin, Report, Reported
-from amplearn.experiments.reports.circuits import report_check
+from amplearn.experiments.reports.circuits import known_seed, origin_of, report_check
 from amplearn.experiments.studies.claims import CONFIDENCE, CONTROL, FAILS, HOLDS, Claim, Test, judge
 
 if TYPE_CHECKING:
@@ -115,12 +113,10 @@ class Setup:
     def __init__(self, page: Page, arguments: Mapping[str, Any]) -> None:
         settings = dict(arguments)
         self.run = Run.of(get_backend(settings.pop("backend")), settings.pop("journal", None))
-        given = self.run.seeded(settings.pop("seed"))
-        given = secrets.randbits(32) if given is None else given
+        given, shots = known_seed(self.run, settings.pop("seed")), settings.pop("shots")
         self.seed = int(generator(given).integers(np.iinfo(np.int64).max))
-        stated = int(given) if isinstance(given, numbers.Integral) else None
         self._page = page
-        self._origin = Origin(f"reproduce {page.name}", settings | {"backend": self.run.name}, stated)
+        self._origin = origin_of(f"reproduce {page.name}", settings, self.run, shots, given)
 
     def study(
         self,

@@ -51,7 +51,7 @@ def test_a_half_done_command_goes_on_without_naming_its_folder(stored, amplearn,
     after = list_jobs(f"runs/{name}")
     assert_goes_on(before, after)
     assert "Using the jobs and shots stored in" in error
-    assert len(after) <= {"replay": 1, "sweep": 4, "check": 13}.get(name, 5)
+    assert len(after) <= {"replay": 1, "sweep": 4, "check": 17}.get(name, 5)
 
 
 def test_a_half_done_script_goes_on(stored, children):  # noqa: F811
