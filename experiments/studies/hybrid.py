@@ -116,7 +116,9 @@ class _Setting(NamedTuple):
             agent = Hybrid(iterations=None if self.digits == 2 else 1, growth=GROWTH, encoding=self.encoding)
         task, trials = TimedLock(length=self.length, digits=self.digits), _PATIENCE * self.classical_time * self.length
         own_seed = np.random.default_rng([seed, self.length])  # so that the points of a fit are independent
-        return _UntilLearnt(agent, task, agents, int(trials), shots=shots, seed=own_seed)
+        return _UntilLearnt(
+            agent, task, agents if self.digits == 2 else 4 * agents, int(trials), shots=shots, seed=own_seed
+        )
 
 
 def _settings(backend: Backend, lengths: Sequence[int]) -> list[_Setting]:
@@ -211,9 +213,9 @@ def hybrid_learning(
     Parameters
     ----------
     lengths
-        Of the binary locks. By default 4, 6, 8, 10 and 12, and on a device 2 to 5.
+        Of the binary locks. By default 4 to 11, and on a device 2 to 5.
     agents
-        Learners for each lock. By default 100, and 10 on a device.
+        Learners for each binary lock. That of 100 sequences has four times as many. By default 100, and 5 on a device.
     device
         A fake device, or none. The locks of length 2 to 5 also run on it, whatever the backend, with up to 50 learners.
     backend, shots
@@ -233,9 +235,9 @@ def hybrid_learning(
     if device != "none" and not str(device).startswith("fake:"):
         raise InputError(f'device must be fake:NAME or none, but is "{device}". Give a real one as the run.')
     if lengths is None:
-        lengths = NOISY_LENGTHS if run.is_device else (4, 6, 8, 10, 12)
+        lengths = NOISY_LENGTHS if run.is_device else range(4, 12)
     lengths = sorted(count("A length", each, minimum=2, maximum=MAX_LENGTH) for each in distinct("lengths", lengths))
-    agents = (10 if run.is_device else 100) if agents is None else agents
+    agents = (5 if run.is_device else 100) if agents is None else agents
     count("agents", agents, minimum=MIN_SAMPLES, maximum=MAX_AGENTS)
     noisy = None if device in ("none", run.name) else get_backend(device, tiles=1)
 
