@@ -175,7 +175,7 @@ class CrossCheck:
             trotter_error=trotter,
             shot_noise=noise,
             other_error=other,
-            policy_error=float(policy_gaps[1].sum(where=compared)) / max(np.count_nonzero(compared), 1),
+            policy_error=float(policy_gaps[1].sum(where=compared)) / max(int(np.count_nonzero(compared)), 1),
             worst_trotter_error=float(np.where(possible[1], policy_gaps[0], 1).max(initial=0, where=possible[0])),
             deviation=deviation,
             shot_test=test,

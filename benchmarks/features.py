@@ -16,6 +16,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from amplearn.agents.choice import Model, get_model
+from amplearn.experiments import learn
 from amplearn.fitting import simulate_people
 
 GROVER_PEOPLE = get_model("qsl").with_bounds(gain_weight=(0, 0.2), loss_weight=(0, 0.2), b1=(0, 0.05), b2=(0.3, 0.7))
@@ -42,7 +43,10 @@ print(time.process_time() - began)
 
 
 class Feature(NamedTuple):
-    """In `call` and `command`, n is the size. `people-n.csv` holds n sessions, and `fits-n.csv` their parameters."""
+    """In `call` and `command`, n is the size.
+
+    `people-n.csv` holds n sessions, `fits-n.csv` their parameters, and `trained-n` a run of n hopping learners.
+    """
 
     name: str
     unit: str
@@ -66,6 +70,18 @@ def _learn(agent, task, backend, usual, length="trials", runs=100, **options):
     )
 
 
+def _on_agent(name, small, usual, arguments, flags):
+    call = f"experiments.{name}(f'trained-{{n}}', {arguments}, seed=seed)"
+    return Feature(
+        f"{name}: {flags.split('--backend ')[1].split()[0]}",
+        "learners",
+        small,
+        usual,
+        call,
+        f"{name} trained-{{n}} {flags}",
+    )
+
+
 def _study(name, function, option, unit, small, usual):
     call = f"studies.{function}({option}=n, seed=seed)"
     return Feature(f"reproduce {name}", unit, small, usual, call, f"reproduce {name} --{option} {{n}}")
@@ -85,10 +101,15 @@ FEATURES = [
     _learn("hopping", "invasion", "reference", 1000),
     _learn("classical", "grid", "reference", 100, "episodes"),
     _learn("hopping", "gym:FrozenLake-v1", "reference", 20, "episodes"),
+    _learn("q-learning", "grid", "reference", 100, "episodes"),
+    _learn("hybrid", "lock", "aer", 20, runs=100),
     _learn("grover", "iowa", "aer", 100),
     _learn("hopping", "invasion", "aer", 100),
     _learn("hopping", "invasion", "aer", 10, runs=10, size=3, forward=0.2),
+    _learn("hopping", "grid", "aer", 2, runs=50, edges="all"),
     _learn("hopping", "invasion", "fake:fez", 50, runs=20),
+    _on_agent("evaluate", 10, 100, "trials=100, backend='aer'", "--trials 100 --backend aer"),
+    _on_agent("measure", 10, 100, "backend='fake:fez', shots=1024", "--backend fake:fez --shots 1024"),
     Feature(
         "sweep",
         "seeds x 3 settings",
@@ -102,6 +123,8 @@ FEATURES = [
     _study("ps-interaction", "ps_interaction", "agents", "pairs", 6, 60),
     _study("ps-reflecting", "ps_reflecting", "deliberations", "deliberations", 400, 4000),
     _study("trotter", "trotter_error", "problems", "problems", 10, 100),
+    _study("hybrid", "hybrid_learning", "agents", "learners", 4, 40),
+    _study("gym", "gym_comparison", "agents", "learners", 2, 4),
     _on_people("replay: aer", 5, 50, "experiments.replay(DATA, FITS)", "replay DATA --params FITS"),
     _on_people(
         "replay: fake:fez",
@@ -169,6 +192,10 @@ def _rows(feature, sizes, folder, seed):
         if "people-" in feature.command:
             for people in {feature.small, size}:
                 _write_people(feature.people, folder, people, seed)
+        if "trained-" in feature.command:
+            for learners in {feature.small, size}:
+                if not (trained := folder / f"trained-{learners}").exists():
+                    learn("hopping", "invasion", agents=learners, seed=seed).save(trained)
         script = API.format(call=feature.call, small=feature.small, size=size, seed=seed)
         printed, _, api_memory = measure([sys.executable, "-c", script], folder)
         seeded = ["--seed", str(seed)] * ("seed" in feature.call)

@@ -175,10 +175,11 @@ def _unresolved(simulated: Floats, predicted: Floats, rounding: float) -> Boolea
 
 
 def _require_memory(qubits: int, method: str) -> None:
-    if qubits > MAX_QUBITS[method] or 3 * 16 << qubits * (1 + (method == DENSITY_MATRIX)) > _memory():
+    amplitudes = 4**qubits if method == DENSITY_MATRIX else 2**qubits
+    if qubits > MAX_QUBITS[method] or 3 * 16 * amplitudes > _memory():
         raise InputError(
-            f"A {method.replace('_', ' ')} of {qubits} qubits is too large for memory. Use aer without a method or "
-            "noise, the reference backend, or fewer clips."
+            f"A {method.replace('_', ' ')} of {qubits} qubits is too large for memory. Use fewer clips, the "
+            "reference backend, or aer:mps if there is no noise model."
         )
 
 

@@ -71,8 +71,7 @@ def evolve(states: Complexes, gates: Iterable[Gate]) -> Complexes:
         if waiting > _BUFFERED:
             aer.flush()
             waiting = 0
-    aer.flush()
-    final: Complexes = aer.move_to_ndarray()
+    final: Complexes = aer.move_to_ndarray()  # which runs what is still waiting
     return final.reshape(states.shape)
 
 
@@ -84,7 +83,7 @@ class MatrixProductState(NamedTuple):
 
     def tensors(self) -> list[Complexes]:
         """Each qubit's (2, left, right) tensor, with the Schmidt values to its right multiplied in."""
-        return [np.multiply(pair, right) for pair, right in zip(self.gammas, [*self.lambdas, 1.0], strict=True)]
+        return [np.array(pair) * right for pair, right in zip(self.gammas, [*self.lambdas, np.ones(1)], strict=True)]
 
 
 def evolve_chains(width: int, circuits: Iterable[Sequence[Iterable[Gate]]]) -> list[list[MatrixProductState]]:

@@ -169,7 +169,8 @@ class Vectors:
     def outcomes(self, angles: Floats, patterns: Integers) -> Floats:
         """The probability of each of the bit `patterns`, (rows, outcomes), for `angles`, (angles, rows)."""
         if self._mixed:
-            patterns = sum((patterns >> qubit & 1) * (3 << 2 * qubit) for qubit in range(self._qubits))
+            qubits = np.arange(self._qubits)
+            patterns = (patterns[..., None] >> qubits & 1) @ (3 << 2 * qubits)  # the ket and the bra agree
         found = np.empty(patterns.shape, dtype=np.complex128)
         first = 0
         while left := len(found) - first:
