@@ -6,7 +6,8 @@ import pytest
 
 from amplearn.backends import get_backend
 from amplearn.core.errors import InputError, Stopped
-from amplearn.experiments.studies import ps_interaction, ps_invasion
+from amplearn.experiments.studies import ps_interaction, ps_invasion, trotter_error
+from amplearn.qcircuits import HoppingWalk
 
 SMALL = {
     "grover-landscape": ("--agents 4 --trials 3 --people 4 --shots 100", "torus"),
@@ -59,11 +60,11 @@ def test_a_mistake_gets_one_message(amplearn, arguments, cause):
 
 def test_a_device_prices_the_whole_study_before_it_runs_any():
     sizes = {"rules": ["default"], "agents": 4, "trials": 5, "seed": 0}
-    with pytest.raises(Stopped, match=r"jobs +25\b"):  # 5 trials x (one first walk + 2 modes x 2 second walks)
+    with pytest.raises(Stopped, match=r"(?s)jobs +[1-3]\n.*trial by trial +25 jobs"):  # 5 trials x (1 + 2 x 2) walks
         ps_interaction(
             pairs=["hopping:hopping", "classical:hopping"], backend=get_backend("fake:fez", dry_run=True), **sizes
         )
-    backend = get_backend("fake:fez", budget=15)  # enough for one setting, at 2 seconds a trial
+    backend = get_backend("fake:fez", budget=2)
     with pytest.raises(InputError, match="budget"):
         ps_invasion(walks=["controlled"], dampings=[0.1, 0.5], decays=[0], backend=backend, **sizes)
     assert backend.spent == 0
@@ -71,5 +72,34 @@ def test_a_device_prices_the_whole_study_before_it_runs_any():
 
 def test_a_run_without_decay_is_not_paid_for_twice():
     backend = get_backend("fake:fez", dry_run=True)
-    with pytest.raises(Stopped, match=r"jobs +16\b"):  # 12 trials, a quarter of them with decay, and one untrained
+    with pytest.raises(Stopped, match=r"trial by trial +16 jobs"):  # 12 trials, 3 with decay, and 1 untrained
         ps_invasion(walks=["hopping"], rules=["default"], dampings=[0.1], agents=4, trials=12, backend=backend)
+
+
+def test_an_interrupted_study_goes_on_to_the_tables_of_an_unbroken_one(tmp_path, monkeypatch):
+    sizes = {"walks": ["hopping"], "rules": ["default"], "dampings": [0.1, 0.5], "agents": 4, "trials": 12, "seed": 1}
+    unbroken, calls, outcomes = ps_invasion(**sizes), [], HoppingWalk.outcomes
+
+    def interrupted_once(walk):
+        calls.append(walk)
+        if len(calls) == 18:
+            raise KeyboardInterrupt
+        return outcomes(walk)
+
+    monkeypatch.setattr("amplearn.agents.driver.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(HoppingWalk, "outcomes", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        ps_invasion(**sizes, journal=tmp_path / "journal.sqlite")
+    resumed = ps_invasion(**sizes, journal=tmp_path / "journal.sqlite")
+    assert len(calls) == 1 + 2 * 12 + 2 * 3 + 1  # only the interrupted trial is run again
+    for name, table in unbroken.tables.items():
+        pd.testing.assert_frame_equal(resumed.tables[name], table)
+    assert (resumed.save(tmp_path / "saved") / "claims.csv").exists()
+
+
+def test_the_trotter_study_takes_measured_circuits_from_its_journal(tmp_path, monkeypatch):
+    sizes = {"problems": 4, "orders": [2], "step_counts": [1, 2], "seed": 1, "journal": tmp_path / "journal.sqlite"}
+    first = trotter_error(**sizes, device="fake:guadalupe", shots=50)
+    monkeypatch.setattr("amplearn.backends.device.run.DeviceRun.submit", None)
+    again = trotter_error(**sizes, device="fake:guadalupe", shots=50)
+    pd.testing.assert_frame_equal(again.tables["errors"], first.tables["errors"])
