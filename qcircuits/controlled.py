@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from amplearn.core.checks import Booleans, Complexes, Floats, Integers, indices, unit_vectors
+from amplearn.core.checks import Booleans, Complexes, Floats, Integers, unit_vectors
 from amplearn.core.errors import InputError
 from amplearn.qcircuits import gates
 from amplearn.qcircuits.distances import IMPOSSIBLE
@@ -18,7 +18,7 @@ from amplearn.qcircuits.hopping.product import graph_populations
 from amplearn.qcircuits.problem import nonzero
 from amplearn.qcircuits.synthesis import Formula, Trotter, candidate_formulas
 from amplearn.qcircuits.template import Template, packed
-from amplearn.qcircuits.walk import Walk, checked_weights
+from amplearn.qcircuits.walk import Walk, checked_clip, checked_weights
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
@@ -74,7 +74,7 @@ class ControlledWalk(Walk):
         percepts, actions = matrix.shape[-2:]
         shown: dict[str, tuple[Any, tuple[int, ...]]]
         if percept is not None and percept_amplitudes is None:
-            shown = {"percept": (indices("percept", percept, percepts), ())}
+            shown = {"percept": (checked_clip("percept", percept, percepts), ())}
         elif percept is None and percept_amplitudes is not None:
             state = unit_vectors("percept_amplitudes", percept_amplitudes)
             if state.shape[-1] != percepts:
@@ -82,7 +82,8 @@ class ControlledWalk(Walk):
             shown = {"percept_amplitudes": (state, (percepts,))}
         else:
             raise InputError("Give either percept or percept_amplitudes.")
-        self._store_walk(actions, time, energy, decay, dephasing, weights=(matrix, (percepts, actions)), **shown)
+        terms = {"energy": (energy, (actions,)), "decay": (decay, (actions,)), "dephasing": (dephasing, (actions,))}
+        self._store_walk(time, terms, weights=(matrix, (percepts, actions)), **shown)
 
     @property
     def _frequency(self) -> Floats:

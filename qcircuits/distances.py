@@ -14,7 +14,10 @@ def condition(outcomes: Floats) -> Floats:
     >>> condition(np.array([[0.1, 0.3], [0.0, 0.0]])).tolist()[1]
     [nan, nan]
     """
-    valid = outcomes.sum(axis=-1, keepdims=True)
+    if outcomes.ndim == 1:  # for one small problem, each array operation saved is a twentieth of its whole cost
+        total = sum(outcomes.tolist())
+        return outcomes / (total if total >= IMPOSSIBLE else np.nan)
+    valid = np.einsum("...a->...", outcomes)[..., None]  # quicker than sum along a short axis
     return outcomes / np.where(valid < IMPOSSIBLE, np.nan, valid)
 
 

@@ -6,6 +6,7 @@ is a few gates on an ancilla, and a reset.
 """
 
 from collections.abc import Container, Hashable, Iterator, Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -131,9 +132,13 @@ class Slice(NamedTuple):
 
 
 def _passes(formula: Formula, coherent: Sequence[Any], jumps: Sequence[Any], others: Container[Any]) -> Iterator[Slice]:
-    halves = min(formula.order, 2)
+    def jumping(share: float, direction: int) -> Iterator[Slice]:
+        return (Slice(term, share / formula.steps, 0, "jumps") for term in jumps[::direction])
+
+    ways = cycle([1, -1])
     for step in range(formula.steps):
-        yield from (Slice(term, 1 / halves / formula.steps, 0, "jumps") for term in jumps)
+        if not formula.jumps:
+            yield from jumping(1 if formula.order == 1 else 0.5, 1)
         for layer, share in enumerate(formula.shares):
             direction, section = (-1) ** layer, f"layer {step * len(formula.shares) + layer + 1}"
             for term in coherent[::direction]:
@@ -141,8 +146,10 @@ def _passes(formula: Formula, coherent: Sequence[Any], jumps: Sequence[Any], oth
                     yield Slice(term, share / formula.steps, direction, section)
                 elif layer:
                     yield Slice(term, formula.others[layer], direction, section)
-        if halves == 2:
-            yield from (Slice(term, 1 / halves / formula.steps, 0, "jumps") for term in jumps[::-1])
+            if formula.jumps and formula.jumps[layer]:
+                yield from jumping(formula.jumps[layer], next(ways))
+        if not formula.jumps and formula.order > 1:
+            yield from jumping(0.5, -1)
 
 
 def slices(

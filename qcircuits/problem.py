@@ -54,15 +54,17 @@ def filled(value: NDArray[Any] | np.generic, shape: _Shape) -> NDArray[Any]:
 
 
 def _spread(array: NDArray[Any], shape: _Shape) -> NDArray[Any]:
-    if array.ndim == 0:
-        return filled(array, shape)
-    array.flags.writeable = False
-    return array if array.shape == shape else np.broadcast_to(array, shape)
+    array.setflags(write=False)
+    if array.shape == shape:
+        return array
+    return np.broadcast_to(array, shape) if array.ndim else filled(array, shape)
 
 
 def _batch_shape(fields: Mapping[str, tuple[NDArray[Any], _Shape]]) -> _Shape:
     batches = {array.shape[: array.ndim - len(row)] for array, row in fields.values() if array.ndim > len(row)}
-    return np.broadcast_shapes(*batches) if len(batches) > 1 else next(iter(batches), ())
+    if len(batches) > 1:
+        return np.broadcast_shapes(*batches)
+    return batches.pop() if batches else ()
 
 
 def _require_one_reading(name: str, each: str, array: NDArray[Any], row: _Shape, batch: _Shape) -> None:
@@ -111,7 +113,7 @@ class Problem(ABC):
                 if array.ndim
             )
             raise InputError(f"The shapes do not agree on one batch: {shapes}.") from None
-        if max(array.size for array in stored.values()) > MAX_NUMBERS:
+        if shape and max(array.size for array in stored.values()) > MAX_NUMBERS:
             raise InputError(f"A batch of shape {shape} is too large for memory. Run it in smaller batches.")
         for name, each in self._each.items() if shape else ():
             if name in fields and fields[name][0].ndim:
@@ -180,7 +182,7 @@ class Problem(ABC):
     @property
     def signature(self) -> Hashable:
         """The kind, the settings and the layout of one row. Problems with equal signatures can be concatenated."""
-        arrays = {name: getattr(self, name) for name in self._fields}
+        arrays = {name: getattr(self, name) for name in sorted(self._fields)}
         rows = tuple((name, array.dtype.kind, array.shape[len(self.shape) :]) for name, array in arrays.items())
         return type(self), rows, tuple(getattr(self, name) for name in self._settings)
 

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import pairwise
 from typing import TypeAlias
 
 from amplearn.core.checks import count
@@ -81,7 +82,9 @@ class Formula:
     """`steps` equal steps. A step has a Trotter layer for each of its `shares` of the time.
 
     A layer applies every term of the Hamiltonian once, and within a step the layers go forward and back in turn.
-    Jumps come before a first-order step, and otherwise half before it and half, in reverse order, after it.
+    Jumps come before a first-order step, and otherwise half before it and half, in reverse order, after it. A formula
+    of one step may instead have `jumps`: the share of the time for a pass of jumps after each layer, or 0 for none.
+    Those passes also go forward and back in turn.
 
     A pruned formula of the hopping walk has `others`: the shares for the edges of the percepts that are not shown.
     Those come first in the first layer, where they act on empty clips, and the circuit leaves them out.
@@ -91,17 +94,23 @@ class Formula:
     shares: tuple[float, ...]
     steps: int = 1
     others: tuple[float, ...] = ()
+    jumps: tuple[float, ...] = ()
 
     @property
     def layers(self) -> int:
         """The number of Trotter layers, which is the formula's cost."""
         return self.steps * len(self.shares)
 
+    @property
+    def passes(self) -> int:
+        """The number of passes through the jumps, if there are any."""
+        return sum(share > 0 for share in self.jumps) or self.steps * min(self.order, 2)
+
     def __str__(self) -> str:
-        if self.others or self.shares != _SHARES[self.order]:
-            kind = "pruned" if self.others else "tuned"
-            return f"{self.layers} {kind} Trotter layer{'' if self.layers == 1 else 's'}"
-        return f"{self.steps} Trotter step{'' if self.steps == 1 else 's'} of order {self.order}"
+        if not (self.others or self.jumps) and self.shares == _SHARES[self.order]:
+            return f"{self.steps} Trotter step{'' if self.steps == 1 else 's'} of order {self.order}"
+        layers = f"{self.layers} {'pruned' if self.others else 'tuned'} Trotter layer{'' if self.layers == 1 else 's'}"
+        return f"{layers} and {self.passes} pass{'' if self.passes == 1 else 'es'} of jumps" if self.jumps else layers
 
 
 def _regular(order: int, steps: list[int]) -> list[Formula]:
@@ -115,17 +124,35 @@ def _short_formulas(size: tuple[int, int] | None) -> list[Formula]:
     return [Formula(2, shown, 1, others) for shown, others in PRUNED[nearest]]
 
 
+# The short formulas of an open walk: a number of layers, and those after which the jumps come.
+_JUMPS_AFTER = ((2, [0]), (3, [0, 1]), (4, [1]), (4, [0, 2]), (4, [0, 1, 2]), (6, [0, 2, 4]), (6, [0, 1, 2, 3, 4]))
+
+
+def _with_jumps(formula: Formula, after: list[int]) -> Formula:
+    """Each pass of jumps stands for the part of the time that is nearest to it."""
+    times = [sum(formula.shares[: layer + 1]) / sum(formula.shares) for layer in after]
+    bounds = [0, *((early + late) / 2 for early, late in pairwise(times)), 1]
+    shares = {layer: round(end - start, 6) for layer, (start, end) in zip(after, pairwise(bounds), strict=True)}
+    return replace(formula, jumps=tuple(shares.get(layer, 0) for layer in range(formula.layers)))
+
+
 @functools.lru_cache(maxsize=256)
 def candidate_formulas(
-    trotter: Trotter, *, terms: int, jumps: int, least_steps: int = 1, pruned: tuple[int, int] | None = None
+    trotter: Trotter,
+    *,
+    terms: int,
+    jumps: int,
+    least_steps: int = 1,
+    pruned: tuple[int, int] | None = None,
 ) -> tuple[Formula, ...]:
     """The formulas that `trotter` allows, cheapest first, for a walk with so many coherent terms and jumps.
 
-    A formula that is chosen by tolerance has at least `least_steps`. `pruned` is a hopping walk's (percepts, actions).
+    A formula that is chosen by tolerance has at least `least_steps`.
+    `pruned` is the (percepts, actions) of a hopping walk on a line.
     """
 
     def gates(formula: Formula) -> int:
-        return formula.layers * terms + formula.steps * min(formula.order, 2) * jumps * _GATES_IN_A_JUMP
+        return formula.layers * terms + formula.passes * jumps * _GATES_IN_A_JUMP
 
     steps = [number for number in _STEPS if number >= least_steps]
     if trotter.steps is not None:
@@ -133,8 +160,11 @@ def candidate_formulas(
     elif trotter.order is not None:
         formulas = _regular(trotter.order, steps)
     elif jumps:
+        short = {formula.layers: formula for formula in _short_formulas(pruned)}
+        formulas = [_with_jumps(short[layers], after) for layers, after in _JUMPS_AFTER if least_steps == 1]
         # Fourth order does nothing for the jumps, but pays where the weights are far larger than the rates.
-        formulas = sorted(_regular(2, steps) + _regular(4, steps), key=gates)
+        longer = _regular(2, [number for number in steps if number >= 4]) + _regular(4, steps)
+        formulas = sorted(formulas + longer, key=gates)
     else:
         formulas = _short_formulas(pruned) + _regular(2, [4]) + _regular(4, steps)
     fitting = tuple(formula for formula in formulas if gates(formula) <= MAX_GATES)

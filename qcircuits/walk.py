@@ -4,13 +4,13 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from amplearn.core.checks import Booleans, Floats, Integers, reals
+from amplearn.core.checks import Booleans, Floats, Integers, indices, reals
 from amplearn.core.errors import InputError
 from amplearn.qcircuits.distances import with_invalid
 from amplearn.qcircuits.gates import hop
@@ -23,12 +23,17 @@ if TYPE_CHECKING:
 
 MAX_CLIPS = 2048
 MAX_MAGNITUDE = 1e100  # squares must not overflow
-_ZERO = filled(np.float64(0), ())
+_WHOLE = (int, np.integer)
+_Shape = tuple[int, ...]
 
 
 def checked_weights(name: str, weights: ArrayLike, axes: str = "percepts, actions") -> Floats:
     """A batch of real matrices within the size limit."""
-    matrix = reals(name, weights, largest=MAX_MAGNITUDE)
+    # One product shows that all numbers are finite and within the limit, several times sooner than their extremes.
+    if type(weights) is np.ndarray and weights.dtype == float and np.vdot(weights, weights) <= MAX_MAGNITUDE**2:
+        matrix: Floats = weights.copy()
+    else:
+        matrix = reals(name, weights, largest=MAX_MAGNITUDE)
     if matrix.ndim < 2 or 0 in matrix.shape[-2:]:
         raise InputError(f"{name} must have shape (..., {axes}), but has shape {matrix.shape}.")
     if max(matrix.shape[-2:]) > MAX_CLIPS:
@@ -36,11 +41,23 @@ def checked_weights(name: str, weights: ArrayLike, axes: str = "percepts, action
     return matrix
 
 
-def checked_term(name: str, value: ArrayLike, minimum: float = 0) -> Floats:
-    """A rate or a time, which cannot be negative, or with another `minimum` an energy."""
-    if type(value) is int and value == 0:  # the default, whose check would be a tenth of a small walk's whole cost
-        return _ZERO
-    return reals(name, value, minimum=minimum, largest=MAX_MAGNITUDE)
+def checked_clip(name: str, clip: ArrayLike, clips: int) -> Integers:
+    """The index of a clip, or a batch of them."""
+    if isinstance(clip, _WHOLE) and not isinstance(clip, bool) and 0 <= clip < clips:
+        return np.array(clip, dtype=np.int64)
+    return indices(name, clip, clips)
+
+
+def _checked_term(name: str, value: ArrayLike) -> Floats:
+    """An energy, or a rate or a time, which cannot be negative."""
+    if isinstance(value, float) and 0 <= value <= MAX_MAGNITUDE:
+        return np.array(value)
+    return reals(name, value, minimum=-math.inf if name == "energy" else 0, largest=MAX_MAGNITUDE)
+
+
+@lru_cache(maxsize=256)
+def _zeros(shape: _Shape) -> Floats:
+    return filled(np.float64(0), shape)
 
 
 class Walk(Problem):
@@ -50,35 +67,41 @@ class Walk(Problem):
     decay: Floats
     _each: ClassVar[Mapping[str, str]] = {"energy": "qubit", "decay": "qubit", "dephasing": "qubit"}
 
+    _bare = False  # whether every term was left at 0, and the time at its default
+
     def _store_walk(
-        self,
-        qubits: int,
-        time: ArrayLike | None,
-        energy: ArrayLike,
-        decay: ArrayLike,
-        dephasing: ArrayLike,
-        **fields: tuple[NDArray[Any], tuple[int, ...]],
+        self, time: ArrayLike | None, terms: dict[str, tuple[ArrayLike, _Shape]], **fields: tuple[NDArray[Any], _Shape]
     ) -> None:
-        fields["energy"] = checked_term("energy", energy, -math.inf), (qubits,)
-        fields["decay"] = checked_term("decay", decay), (qubits,)
-        rates = checked_term("dephasing", dephasing)
-        if rates.ndim or rates:  # stored results are keyed on the fields, so an unused term adds none
-            fields["dephasing"] = rates, (qubits,)
-        self._store(time=(checked_term("time", 0 if time is None else time), ()), **fields)
-        if time is None:  # it can take seconds, so it waits until a backend has accepted the problem
-            del vars(self)["time"]
+        """Store checked `fields`, and check and store the time and each of the `terms`, (value, shape of one row)."""
+        given, unused = len(fields), {}
+        for name, (value, row) in terms.items():
+            if not (isinstance(value, (int, float)) and value == 0):
+                fields[name] = _checked_term(name, value), row
+            else:
+                unused[name] = row
+        if time is not None:  # the default can take seconds, so it waits until a backend has accepted the problem
+            fields["time"] = _checked_term("time", time), ()
+        self._store(**fields)
+        stored = vars(self)
+        for name, row in unused.items():
+            stored[name] = _zeros(self.shape + row)
+        names = {**fields, **unused, "time": ()}
+        # Stored results are keyed on the fields, so dephasing is among them only where it is used.
+        if "dephasing" in unused or not (fields["dephasing"][0].ndim or fields["dephasing"][0]):
+            del names["dephasing"]
+        stored["_fields"], stored["_bare"] = tuple(names), len(fields) == given
 
     @cached_property
     def dephasing(self) -> Floats:
         """The dephasing rate of each qubit, (..., qubits)."""
-        return filled(_ZERO, self.decay.shape)
+        return _zeros(self.decay.shape)
 
     @cached_property
     def time(self) -> Floats:
         """When the walk is measured, (...). By default a quarter period, or 0 where nothing is coupled."""
         frequency = self._frequency
         time = np.asarray(np.pi / 2 / np.where(frequency > 1e-150, frequency, np.inf))
-        time.flags.writeable = False
+        time.setflags(write=False)
         return time
 
     @property

@@ -268,7 +268,11 @@ class LineTemplate(_WalkTemplate[_Line]):
         size, ways = percepts + actions, [way for way in (Features.FORWARD, Features.BACKWARD) if way in features]
         jumps = _jumps(size, percepts * actions * len(ways), features)
         formulas = candidate_formulas(
-            trotter, terms=percepts * actions, jumps=jumps, least_steps=steps, pruned=(percepts, actions)
+            trotter,
+            terms=percepts * actions,
+            jumps=jumps,
+            least_steps=steps,
+            pruned=(percepts, actions),
         )
         targets = tuple(range(percepts, size))
         edges = tuple((percept, action) for percept in reversed(range(percepts)) for action in targets)

@@ -6,10 +6,11 @@ K = -i H - sum_L L^+ L / 2 is the drift between jumps, and gain[i, j] the rate o
 dephasing is a jump from a clip to itself. Each row takes the cheapest method that is exact for it.
 """
 
+import bisect
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,9 @@ MAX_SERIES_WORK = 2e10  # substeps x clips^3, a few minutes
 MAX_PHASE = 1e7
 _CHUNK = 32_768  # numbers in one temporary array, few enough to stay in the cache
 _REACH = 5.0  # the generator's norm over one substep of a series; more would lose digits to cancellation
+_NEGLIGIBLE = 1e-13  # a term that ends a series
+_WEIGHTS = np.array([1 / math.factorial(power) for power in range(56)])
+_NORMS = [(_NEGLIGIBLE / weight) ** (0.25 / block) for block, weight in enumerate(_WEIGHTS[4::4], 1)]  # by 4 terms
 _DENSITY_ROUNDING = 1e-14  # as ROUNDING, where the sums are over probabilities and not over amplitudes
 
 
@@ -108,19 +112,20 @@ def _distance(links: Floats, start: Integers, targets: Sequence[int]) -> Integer
 
 
 class _Motion(NamedTuple):
-    """The drift K and the gain, (rows, N, N), times the time, and the clip that starts excited."""
+    """The drift K times the time, (rows, N, N); the gain, (rows or 1, N, N); the time; and the clip that starts."""
 
     drift: NDArray[Any]
     gain: Floats
+    time: Floats
     start: Integers
 
     @classmethod
     def of(cls, clips: Clips, percepts: int = 0) -> "_Motion":
         size, time = clips.energy.shape[1], clips.time[:, None]
-        gain = np.multiply(clips.hops, time[..., None], order="C")
-        if nonzero(clips.dephasing):
-            _diagonal(gain)[...] = clips.dephasing * time
-        leaving = np.einsum("rij->ri", gain) + clips.decay * time
+        distinct = 1 if clips.hops.strides[0] == clips.dephasing.strides[0] == 0 else len(time)
+        gain = clips.hops[:distinct].copy()
+        _diagonal(gain)[...] = clips.dephasing[:distinct]
+        leaving = (np.einsum("rij->ri", gain) + clips.decay) * time
         if percepts and not nonzero(clips.energy):  # with the actions rephased by i, everything is real
             drift = np.multiply(clips.couplings, time[..., None], order="C")
             drift[:, :percepts] *= -1
@@ -129,10 +134,11 @@ class _Motion(NamedTuple):
             drift = np.multiply(clips.couplings, -1j * time[..., None], order="C")
             energy = clips.energy - clips.energy.sum(axis=1, keepdims=True) / size
             _diagonal(drift)[...] = -1j * energy * time - leaving / 2
-        return cls(drift, gain, clips.start)
+        return cls(drift, gain, clips.time, clips.start)
 
     def take(self, rows: Integers) -> "_Motion":
-        return _Motion._make(field[rows] for field in self)
+        gain = self.gain if len(self.gain) == 1 else self.gain[rows]
+        return _Motion(self.drift[rows], gain, self.time[rows], self.start[rows])
 
     def norm(self) -> Floats:
         """A bound on how quickly the density matrix changes, (rows,)."""
@@ -142,9 +148,8 @@ class _Motion(NamedTuple):
 
 
 def _diagonal(matrices: NDArray[Any]) -> NDArray[Any]:
-    """A writable view of the diagonals of contiguous matrices."""
-    size = matrices.shape[-1]
-    return matrices.reshape(*matrices.shape[:-2], size * size)[..., :: size + 1]
+    """A writable view of the diagonals."""
+    return np.asarray(np.einsum("...ii->...i", matrices))
 
 
 def populations(clips: Clips, percepts: int = 0, substeps: int = 1) -> Floats:
@@ -153,7 +158,7 @@ def populations(clips: Clips, percepts: int = 0, substeps: int = 1) -> Floats:
     motion = _Motion.of(clips, percepts)
     norm = motion.norm()
     require_resolvable(norm / 2)
-    mixed = np.einsum("rij->r", motion.gain) > 0
+    mixed = np.einsum("rij->r", motion.gain) * clips.time > 0
     result = np.empty((rows, size))
     if not mixed.all():
         closed = ~mixed & ~clips.decay.any(axis=1) & (substeps == 1)
@@ -162,14 +167,16 @@ def populations(clips: Clips, percepts: int = 0, substeps: int = 1) -> Floats:
         for some in _chunks((~mixed & ~closed).nonzero()[0], size**2):
             evolution = exponential(motion.drift[some], substeps)  # nothing comes back after a jump
             result[some] = np.abs(evolution[np.arange(len(some)), :, clips.start[some]]) ** 2
-    if rows <= 4 and size <= 4 and mixed.all():  # the series' many small products would cost more
-        return np.maximum(_by_matrix(motion, substeps), 0)
-    dense = mixed & (size <= 48) & (norm > _REACH * max(size**3 / 20, 1))
+    few = rows * size**4 <= 4096  # then the series' many small products would cost more than a few large ones
+    dense = mixed & (size <= 48) & (few or norm > _REACH * max(size**3 / 20, 1))
     for some in _chunks(dense.nonzero()[0], size**4):
-        result[some] = _by_matrix(motion.take(some), substeps)
+        evolution = exponential(_generator(motion.take(some)), substeps)
+        result[some] = evolution[np.arange(len(some)), clips.start[some] * (size + 1), :: size + 1]
     rest = (mixed & ~dense).nonzero()[0]
-    for some in _chunks(rest[np.argsort(norm[rest])], 2 * size**2):
-        result[some] = _by_series(motion.take(some), norm[some[-1]], substeps)
+    if norm.max(initial=0) > _REACH:  # rows that need as many substeps go together
+        rest = rest[np.argsort(norm[rest])]
+    for some in _chunks(rest, 2 * size**2):
+        result[some] = _by_series(motion.take(some), max(math.ceil(norm[some].max() / _REACH), substeps))
     return np.maximum(result, 0)
 
 
@@ -185,30 +192,60 @@ def _by_modes(clips: Clips) -> Floats:
     return probabilities
 
 
-def _by_series(motion: _Motion, norm: float, substeps: int) -> Floats:
-    """Apply the exponential's series to the state, by Horner's rule. The N^2 x N^2 generator is never formed."""
-    size = motion.drift.shape[-1]
-    substeps = max(math.ceil(norm / _REACH), substeps)
+def _by_series(motion: _Motion, substeps: int) -> Floats:
+    """Apply the exponential's series to the state, so that the N^2 x N^2 generator is never formed."""
+    rows, size, _ = motion.drift.shape
     if substeps * size**3 > MAX_SERIES_WORK:
         raise InputError(f"An open walk on {size} clips takes too long at this time and these rates. Shorten the time.")
-    terms = next(k for k in range(16, 99) if (norm / substeps) ** k < 1e-14 * math.factorial(k))
-    drift, gain = motion.drift / substeps, motion.gain / substeps
-    state, half = np.zeros_like(drift), np.empty_like(drift)
-    diagonal, turned, is_complex = _diagonal(state).real, half.mT, np.iscomplexobj(drift)
-    start = (np.arange(size) == motion.start[:, None]).astype(np.float64)
-    for substep in range(substeps):
-        before = state.copy()
-        state[...] = 0
-        for power in reversed(range(terms)):
-            arriving = np.einsum("ri,rij->rj", diagonal, gain)
-            np.matmul(drift, state, out=half)
-            np.add(half, turned.conj() if is_complex else turned, out=state)
-            if substep:
-                state += before * (1 / math.factorial(power))
-            else:  # the first state has a single entry
-                arriving += start * (1 / math.factorial(power))
-            diagonal += arriving
-    return np.asarray(diagonal)
+    # Matrices too small for BLAS lie with their rows side by side in memory, where einsum takes many rows at once.
+    order: Literal["C", "F"] = "F" if size <= 5 else "C"
+    multiply = functools.partial(np.einsum, "rij,rjk->rik") if size <= 5 else np.matmul
+    drift, time = np.divide(motion.drift, substeps, order=order), motion.time[:, None] / substeps
+    shared = len(motion.gain) == 1
+    gain = motion.gain[0] if shared else np.multiply(motion.gain, time[..., None], order=order)
+    term, half = np.zeros_like(drift), np.empty_like(drift)
+    diagonal, turned, is_complex = _diagonal(term).real, half.mT, np.iscomplexobj(drift)
+    diagonal[np.arange(rows), motion.start] = 1
+    history = np.empty((len(_WEIGHTS), size, rows))
+    for left in reversed(range(substeps)):
+        total = np.zeros_like(term) if left else None  # of the last substep only the populations are wanted
+        for power, weight in enumerate(_WEIGHTS):
+            now = history[power]
+            now[...] = diagonal.T
+            if total is not None:
+                total += weight * term
+            if power >= 16 and not power % 2 and weight * _largest(term) < _NEGLIGIBLE:
+                break
+            multiply(drift, term, out=half)
+            np.add(half, turned.conj() if is_complex else turned, out=term)
+            diagonal += ((gain.T @ now) * time.T).T if shared else np.einsum("ir,rij->rj", now, gain)
+        if total is not None:
+            term[...] = total
+    return np.tensordot(_WEIGHTS[: power + 1], history[: power + 1], 1).T
+
+
+def _largest(term: NDArray[Any]) -> float:
+    """A bound on the entries, in one pass."""
+    flat = term.ravel(order="K")
+    return math.sqrt(np.vdot(flat, flat).real)
+
+
+def series_on(generator: Floats, start: int) -> Floats | None:
+    """Row `start` of the exponential of one flattened `generator`, or None if it is too large for one series."""
+    levels = math.isqrt(len(generator))
+    matrix = generator.reshape(levels, levels)
+    norm = max(np.abs(matrix).dot(np.ones(levels)).tolist())
+    if not norm <= 2 * _REACH:
+        return None
+    # Four terms at a time: the powers up to the third are taken on the state, and the rest by the fourth power.
+    terms = np.empty((bisect.bisect(_NORMS, norm) + 1, 4, levels))
+    second = matrix.dot(matrix)
+    fourth, block = second.dot(second), terms[0]
+    block[0], block[0, start], block[1] = 0, 1, matrix[start]
+    block[:2].dot(second, out=block[2:])
+    for following in terms[1:]:
+        block = block.dot(fourth, out=following)
+    return np.asarray(_WEIGHTS[: 4 * len(terms)].dot(terms.reshape(-1, levels)))
 
 
 def _basis(size: int, is_complex: bool) -> NDArray[Any]:
@@ -220,27 +257,27 @@ def _basis(size: int, is_complex: bool) -> NDArray[Any]:
 _small_basis = functools.cache(_basis)
 
 
-def _propagator(motion: _Motion, substeps: int = 1) -> Floats:
+def _generator(motion: _Motion) -> Floats:
     rows, size, _ = motion.drift.shape
     half = motion.drift[:, None] @ (_small_basis if size <= 8 else _basis)(size, np.iscomplexobj(motion.drift))
     change = half + half.mT.conj()
-    generator = (change.real + change.imag).reshape(rows, size**2, size**2)
-    generator[:, :: size + 1, :: size + 1] += motion.gain
-    return exponential(generator, substeps)
+    matrix: Floats = (change.real + change.imag).reshape(rows, size**2, size**2)
+    matrix[:, :: size + 1, :: size + 1] += motion.gain * motion.time[:, None, None]
+    return matrix
+
+
+def generator(clips: Clips) -> Floats:
+    """(rows, N^2, N^2): row i is time x d / dt of basis state i. Populations are at every (N + 1)-th place."""
+    return _generator(_Motion.of(clips))
 
 
 def propagator(clips: Clips) -> Floats:
-    """(rows, N^2, N^2): row i is what basis state i becomes over `time`. Populations are at every (N + 1)-th place."""
-    return _propagator(_Motion.of(clips))
-
-
-def _by_matrix(motion: _Motion, substeps: int) -> Floats:
-    rows, size, _ = motion.drift.shape
-    return _propagator(motion, substeps)[np.arange(rows), motion.start * (size + 1), :: size + 1]
+    """The exponential of `generator`: row i is what basis state i becomes over the time."""
+    return exponential(generator(clips))
 
 
 _NORM = 0.7  # 0.7^16 / 16! < 2e-16
-_COEFFICIENTS = np.array([1 / math.factorial(power) for power in range(16)]).reshape(4, 4)
+_COEFFICIENTS = _WEIGHTS[:16].reshape(4, 4)
 
 
 def exponential(matrices: NDArray[Any], substeps: int = 1) -> NDArray[Any]:
@@ -251,7 +288,7 @@ def exponential(matrices: NDArray[Any], substeps: int = 1) -> NDArray[Any]:
     norms = np.abs(matrices).sum(axis=1).max(axis=1)
     halvings = np.maximum(np.frexp(norms / _NORM)[1], (substeps - 1).bit_length())
     powers = np.zeros((4, *matrices.shape), matrices.dtype)
-    _diagonal(powers[0])[...] = 1
+    powers[0].reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1] = 1
     first = np.multiply(matrices, (0.5**halvings)[:, None, None], out=powers[1])
     second = np.matmul(first, first, out=powers[2])
     np.matmul(second, first, out=powers[3])

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,14 +14,16 @@ from amplearn.core.checks import Floats, Integers, indices
 from amplearn.core.errors import InputError
 from amplearn.qcircuits.hopping.circuit import GraphTemplate, LineTemplate
 from amplearn.qcircuits.hopping.clips import STRONG_DECAY, Clips, Features, present, relative, uneven
-from amplearn.qcircuits.hopping.exact import reaching, surviving
-from amplearn.qcircuits.problem import FAINT, filled, nonzero
+from amplearn.qcircuits.hopping.exact import generator, reaching, series_on, surviving
+from amplearn.qcircuits.problem import FAINT, RARE, filled, nonzero
 from amplearn.qcircuits.synthesis import MAX_STEPS, Trotter
 from amplearn.qcircuits.template import Template
-from amplearn.qcircuits.walk import Walk, checked_term, checked_weights
+from amplearn.qcircuits.walk import Walk, checked_clip, checked_weights
 
 _MATRICES = 4_000_000  # numbers in the couplings of the rows at hand
 _SHORT = 30  # up to this sigma_max x time, squaring the weights costs under 1e-12
+_SMALL = 8  # clips, up to which the N^2 x N^2 generator of one walk costs less than a series on its state
+_LINEAR = ("weights", "forward", "backward", "energy", "decay", "dephasing")
 _QUARTER = np.pi / 2 + 1e-9
 _STEPS_UNIT = 2 * max(Features)  # a variant is its features, and above them the steps that its decay calls for
 
@@ -121,17 +123,15 @@ class HoppingWalk(_OneExcitation):
     ) -> None:
         matrix = checked_weights("weights", weights)
         edges = matrix.shape[-2:]
-        self._store_walk(
-            sum(edges),
-            time,
-            energy,
-            decay,
-            dephasing,
-            weights=(matrix, edges),
-            percept=(indices("percept", percept, edges[0]), ()),
-            forward=(checked_term("forward", forward), edges),
-            backward=(checked_term("backward", backward), edges),
-        )
+        clips = (edges[0] + edges[1],)
+        terms = {
+            "energy": (energy, clips),
+            "decay": (decay, clips),
+            "dephasing": (dephasing, clips),
+            "forward": (forward, edges),
+            "backward": (backward, edges),
+        }
+        self._store_walk(time, terms, weights=(matrix, edges), percept=(checked_clip("percept", percept, edges[0]), ()))
 
     @property
     def actions(self) -> int:
@@ -158,7 +158,7 @@ class HoppingWalk(_OneExcitation):
     def _closed(self, *, within_a_quarter: bool) -> Floats:
         """With equal energies the amplitudes of the actions are a row of U sin(S t) V^T = W sin(S t) / S."""
         percepts, time = self.weights.shape[-2], self.time[..., None]
-        shown = np.eye(percepts)[self.percept]
+        shown = (np.arange(percepts) == self.percept[..., None]).astype(np.float64)
         vector = (shown if percepts < self.actions else np.vecmat(shown, self.weights)) * time
         if within_a_quarter:
             powers, step = np.empty((len(_SINE), *vector.shape)), self._gram * (time * time)[..., None]
@@ -178,7 +178,26 @@ class HoppingWalk(_OneExcitation):
         couplings, hops = _bipartite(flat.weights, flat.weights), _bipartite(flat.forward, flat.backward)
         return Clips(couplings, relative(flat.energy), flat.decay, flat.dephasing, hops, flat.percept, flat.time)
 
+    def _alone(self) -> Floats | None:
+        """The outcomes of a single walk in few array operations, which is all that a small one costs; or None."""
+        weights, (percepts, actions) = self.weights, self.weights.shape
+        if self._bare and percepts <= 2 * actions:
+            squares, modes = np.linalg.eigh(weights.dot(weights.T))
+            singular = np.sqrt(np.maximum(squares, 1e-290))
+            gain = np.sin(singular * (np.pi / 2 / singular.item(-1))) / singular
+            amplitudes = modes.dot(gain * modes[self.percept.item()]).dot(weights)
+            return amplitudes * amplitudes if amplitudes.dot(amplitudes) > FAINT else None
+        size = percepts + actions
+        if size > _SMALL or not (nonzero(self.forward) or nonzero(self.backward) or nonzero(self.dephasing)):
+            return None
+        numbers = np.concatenate([getattr(self, name) for name in _LINEAR], axis=None) * self.time
+        state = series_on(numbers.dot(_unit_generators(percepts, actions)), self.percept.item() * (size + 1))
+        outcomes = None if state is None else np.maximum(state[percepts * (size + 1) :: size + 1], 0)
+        return outcomes if outcomes is not None and sum(outcomes.tolist()) > RARE else None
+
     def outcomes(self) -> Floats:
+        if not self.shape and (alone := self._alone()) is not None:
+            return alone
         percepts = self.weights.shape[-2]
         actions = range(percepts, percepts + self.actions)
         general = uneven(self.energy) | uneven(self.decay) | present(self.dephasing, 1)
@@ -204,11 +223,25 @@ class HoppingWalk(_OneExcitation):
         return LineTemplate.ladder(trotter, *self.weights.shape[-2:], Features(features), 1 + more)
 
 
+@cache
+def _unit_generators(percepts: int, actions: int) -> Floats:
+    """The generator is linear in the numbers of `_LINEAR`. This is each one's part in it, (numbers, N^4)."""
+    edges, size = percepts * actions, percepts + actions
+    units = np.eye(3 * edges + 3 * size)
+    on_edges = units[:, : 3 * edges].reshape(-1, 3, percepts, actions).swapaxes(0, 1)
+    on_clips = units[:, 3 * edges :].reshape(-1, 3, size).swapaxes(0, 1)
+    fields: dict[str, Any] = dict(zip(_LINEAR, [*on_edges, *on_clips], strict=True))
+    return generator(HoppingWalk(percept=0, time=1, **fields).clips()).reshape(len(units), -1)
+
+
 def _bipartite(forward: Floats, backward: Floats) -> Floats:
+    """(rows, P, A) tables as the two blocks of (rows, N, N) ones. What all rows share is held once."""
     rows, percepts, actions = forward.shape
     shape = rows, percepts + actions, percepts + actions
     if not (nonzero(forward) or nonzero(backward)):
         return filled(np.float64(0), shape)
+    if rows > 1 and forward.strides[0] == backward.strides[0] == 0:
+        return np.broadcast_to(_bipartite(forward[:1], backward[:1]), shape)
     matrix = np.zeros(shape)
     matrix[:, :percepts, percepts:], matrix[:, percepts:, :percepts] = forward, backward.mT
     return matrix
@@ -291,16 +324,14 @@ class GraphWalk(_OneExcitation):
         if ends.ndim != 1 or len(set(ends.tolist())) != len(ends):
             raise InputError("targets must be one list of different clips, the same for the whole batch.")
         vars(self)["targets"] = tuple(ends.tolist())
-        self._store_walk(
-            size,
-            time,
-            energy,
-            decay,
-            dephasing,
-            couplings=(matrix, (size, size)),
-            start=(indices("start", start, size), ()),
-            hops=(checked_term("hops", hops), (size, size)),
-        )
+        clips, edges = (size,), (size, size)
+        terms = {
+            "energy": (energy, clips),
+            "decay": (decay, clips),
+            "dephasing": (dephasing, clips),
+            "hops": (hops, edges),
+        }
+        self._store_walk(time, terms, couplings=(matrix, edges), start=(checked_clip("start", start, size), ()))
         if any(np.einsum("...ii->...i", field).any() for field in (self.couplings, self.hops)):
             raise InputError(
                 "couplings and hops need zero diagonals. Give a clip's own term as energy, "

@@ -6,6 +6,7 @@ are applied together.
 """
 
 import functools
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -18,13 +19,14 @@ from amplearn.qcircuits.problem import constant, nonzero
 from amplearn.qcircuits.synthesis import Formula
 
 _Pairs: TypeAlias = tuple[tuple[int, int], ...]
-_CHUNK = 500_000  # numbers in one temporary array
+_CHUNK = 65_536  # numbers in one temporary array
 
 
 class _Rounds(NamedTuple):
     """Pairs of clips, regrouped without changing their product: `order` sorts them, and each round shares no clip."""
 
     order: Integers
+    sources: Integers
     rounds: list[tuple[slice, Integers]]
 
     @classmethod
@@ -37,7 +39,7 @@ class _Rounds(NamedTuple):
         order = np.argsort(turns, kind="stable")
         ends = np.array(pairs, dtype=np.int64).reshape(-1, 2)[order].T
         cuts = np.searchsorted(np.sort(turns), range(max(turns, default=-1) + 2)).tolist()
-        return cls(order, [(slice(a, b), ends[:, a:b].copy()) for a, b in pairwise(cuts)])
+        return cls(order, ends[0], [(slice(a, b), ends[:, a:b].copy()) for a, b in pairwise(cuts)])
 
 
 _rounds = functools.lru_cache(maxsize=64)(_Rounds.of)
@@ -177,10 +179,10 @@ class _Step:
         self._move = ((tangent * twice)[:, None] * ways)[:, :, :, None]
         self.dtype = self._move.dtype if self._phases is None else self._phases.dtype
 
-    def apply(self, state: NDArray[Any]) -> NDArray[Any]:
+    def apply(self, state: NDArray[Any], layers: range) -> NDArray[Any]:
         """Advance amplitudes (N, columns, rows) in place."""
-        for layer, (stay, move) in enumerate(zip(self._stay, self._move, strict=True)):
-            backward = layer % 2
+        for layer in layers:
+            stay, move, backward = self._stay[layer], self._move[layer], layer % 2
             if self._phases is not None and not backward:
                 state *= self._phases[layer]
             for edges, ends in reversed(self._rounds) if backward else self._rounds:
@@ -201,16 +203,39 @@ def _identity(walk: _Walk, dtype: Any) -> NDArray[Any]:
     return np.repeat(np.eye(walk.size, dtype=dtype)[..., None], len(walk.start), axis=2)
 
 
+class _Pass(NamedTuple):
+    """A pass through the jumps, for a share of the whole time."""
+
+    share: float
+    backward: bool
+
+
+@functools.lru_cache(maxsize=256)
+def _stages(formula: Formula) -> list[range | _Pass]:
+    """A step, as runs of layers and passes of jumps."""
+    layers = len(formula.shares)
+    if formula.order == 1:
+        return [_Pass(1 / formula.steps, False), range(layers)]
+    if not formula.jumps:
+        return [_Pass(0.5 / formula.steps, False), range(layers), _Pass(0.5 / formula.steps, True)]
+    stages: list[range | _Pass] = []
+    done = 0
+    for number, layer in enumerate(np.flatnonzero(formula.jumps).tolist()):
+        stages += [range(done, layer + 1), _Pass(formula.jumps[layer], number % 2 == 1)]
+        done = layer + 1
+    return [*stages, range(done, layers)]
+
+
 def _amplitudes(formula: Formula, walk: _Walk) -> Floats:
     step, rows = _Step(formula, walk), np.arange(len(walk.start))
-    halves = min(formula.order, 2)
-    kept = None if walk.decay is None else np.exp(-walk.decay / (2 * halves * formula.steps))[:, None]
 
     def advance(state: NDArray[Any]) -> NDArray[Any]:
-        if kept is None:
-            return step.apply(state)
-        state = step.apply(state * kept)
-        return state * kept if halves == 2 else state
+        for stage in _stages(formula):
+            if isinstance(stage, range):
+                step.apply(state, stage)
+            elif walk.decay is not None:
+                state *= np.exp(-walk.decay * (stage.share / 2))[:, None]
+        return state
 
     if formula.steps > walk.size:
         matrix = advance(_identity(walk, step.dtype)).transpose(2, 0, 1).copy()
@@ -230,54 +255,53 @@ def _by_powers(formula: Formula, walk: _Walk) -> bool:
     return walk.size <= 16 and formula.steps > 2 * walk.size**2
 
 
-def _jumps(walk: _Walk, share: float) -> tuple[Floats, Floats, Floats]:
-    """What a pass of jumps leaves of each coherence, and its matrix on populations forward and in reverse.
+_Channel: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]  # on density matrices (..., rows, N, N)
 
-    Each is (rows, N, N). Forward, decay and dephasing come before the hops.
-    """
-    fading = np.zeros((walk.size, len(walk.start)))
-    forward, reverse = _identity(walk, np.float64), _identity(walk, np.float64)
+
+def _jumping(walk: _Walk, stage: _Pass) -> _Channel:
+    """A pass shrinks each coherence, and moves the populations by a matrix. Forward, decay comes before the hops."""
+    fading, moves = np.zeros((walk.size, len(walk.start))), _identity(walk, np.float64)
     if walk.rates is not None:
-        exposure = walk.rates[walk.hops.order] * share
+        exposure = walk.rates[walk.hops.order] * stage.share
         kept, gone = np.exp(-exposure)[:, None], -np.expm1(-exposure)[:, None]
-        for matrix, rounds in (forward, walk.hops.rounds), (reverse, walk.hops.rounds[::-1]):
-            for hops, (sources, targets) in rounds:
-                leaving = matrix.take(sources, axis=0)
-                matrix[targets] += gone[hops] * leaving
-                matrix[sources] = kept[hops] * leaving
-        for hops, (sources, _) in walk.hops.rounds:
-            fading[sources] += exposure[hops]
+        for hops, (sources, targets) in reversed(walk.hops.rounds) if stage.backward else walk.hops.rounds:
+            leaving = moves.take(sources, axis=0)
+            moves[targets] += gone[hops] * leaving
+            moves[sources] = kept[hops] * leaving
+        np.add.at(fading, walk.hops.sources, exposure)
     if walk.decay is not None:
-        fading += walk.decay * share
-        survival = np.exp(-walk.decay * share)
-        forward, reverse = forward * survival, reverse * survival[:, None]
+        fading += walk.decay * stage.share
+        survival = np.exp(-walk.decay * stage.share)
+        moves *= survival[:, None] if stage.backward else survival
     if walk.dephasing is not None:
-        fading += walk.dephasing * share
-    amplitude = np.exp(-fading / 2)
-    coherence, forward, reverse = (
-        a.transpose(2, 0, 1).copy() for a in (amplitude * amplitude[:, None], forward, reverse)
-    )
-    return coherence, forward, reverse
+        fading += walk.dephasing * stage.share
+    amplitude = np.exp(-fading.T / 2)
+    coherence, moves = amplitude[:, None] * amplitude[..., None], moves.transpose(2, 0, 1).copy()
+
+    def channel(state: NDArray[Any]) -> NDArray[Any]:
+        after = np.multiply(state, coherence, order="C")
+        populations = np.matvec(moves, state.diagonal(axis1=-2, axis2=-1))
+        after.reshape(*state.shape[:-2], -1)[..., :: walk.size + 1] = populations
+        return after
+
+    return channel
+
+
+def _turning(walk: _Walk, step: _Step, layers: range) -> _Channel:
+    unitary = step.apply(_identity(walk, step.dtype), layers).transpose(2, 0, 1).copy()
+    inverse = unitary.mT.conj().copy()
+    return lambda state: unitary @ state @ inverse
 
 
 def _densities(formula: Formula, walk: _Walk) -> Floats:
     step, size, rows = _Step(formula, walk), walk.size, np.arange(len(walk.start))
-    unitary = step.apply(_identity(walk, step.dtype)).transpose(2, 0, 1).copy()
-    inverse = unitary.mT.conj().copy()
-    halves = min(formula.order, 2)
-    coherence, forward, reverse = _jumps(walk, 1 / (halves * formula.steps))
-
-    def jump(state: NDArray[Any], populations: Floats) -> None:
-        diagonal = state.reshape(*state.shape[:-2], -1)[..., :: size + 1]
-        after = np.matvec(populations, diagonal)
-        state *= coherence
-        diagonal[...] = after
+    channels = [
+        _turning(walk, step, stage) if isinstance(stage, range) else _jumping(walk, stage) for stage in _stages(formula)
+    ]
 
     def advance(state: NDArray[Any]) -> NDArray[Any]:
-        jump(state, forward)
-        state = np.ascontiguousarray(unitary @ state @ inverse)
-        if halves == 2:
-            jump(state, reverse)
+        for channel in channels:
+            state = channel(state)
         return state
 
     if _by_powers(formula, walk):
