@@ -1,9 +1,9 @@
-"""Fit the shares of the short product formulas, and write qcircuits/tuned.py.
+"""Fit the shares of the short product formulas, and print the text of qcircuits/tuned.py.
 
-    python -m benchmarks.tune_formulas > tuned.py
+    python -m benchmarks.tune_formulas
 
 Each formula minimises the 8-norm of the Trotter error, as the tolerance counts it, over hopping walks at the default
-time with weights log-uniform on [1, 100]. `python -m benchmarks gates` measures the result on other problems.
+time with weights log-uniform on [1, 100]. `python -m benchmarks gates` counts the gates on other problems.
 """
 
 import numpy as np
@@ -15,8 +15,8 @@ from amplearn.qcircuits.problem import trotter_error
 from amplearn.qcircuits.synthesis import Formula
 
 SEED = 2002  # no test or benchmark draws problems from it
-SIZES = [(1, 2), (1, 4), (2, 2), (3, 3), (4, 4), (8, 8), (16, 4)]
-STARTS = 5
+SIZES = [(1, 3), (2, 2), (4, 4), (8, 8), (16, 4)]
+STARTS = 4
 NORM = 8
 
 
@@ -33,7 +33,10 @@ def fit(problem, formula, starts):
         errors = trotter_error(action_populations(formula(shares), problem), exact)
         return np.log(np.mean(errors**NORM)) / NORM
 
-    runs = [minimize(loss, start, method="SLSQP", options={"maxiter": 60, "ftol": 1e-3}) for start in starts]
+    runs = [
+        minimize(loss, start, method="SLSQP", bounds=[(0, 1)] * len(start), options={"maxiter": 60, "ftol": 1e-3})
+        for start in starts
+    ]
     return min(runs, key=lambda run: run.fun).x.round(4)
 
 

@@ -13,6 +13,8 @@ from .grover.problem import GroverUpdate as GroverUpdate
 from .hopping.problem import GraphWalk as GraphWalk
 from .hopping.problem import HoppingWalk as HoppingWalk
 from .problem import Problem as Problem
+from .search import SequenceSearch as SequenceSearch
+from .search import UniformSearch as UniformSearch
 from .synthesis import Compressed as Compressed
 from .synthesis import Trotter as Trotter
 from .template import Template as Template

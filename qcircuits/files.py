@@ -1,16 +1,22 @@
-"""Circuits as pictures and files."""
+"""Circuits as pictures and files. Each carries the key from measured bits to actions."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qiskit import QuantumCircuit, qasm3, qpy
+from qiskit import QuantumCircuit, QuantumRegister, qasm3, qpy
+from qiskit.circuit import Barrier
 
+from amplearn.core.checks import count
 from amplearn.core.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _AREA = 1200  # gates x qubits; a larger picture takes seconds and shows nothing more
+_NAME = 24  # characters of a name in a picture
+_KEYS = 16  # outcomes that a picture lists
+_WIDE = 24  # qubits, past which a picture shows only a few gates
 
 
 def _require_circuit(circuit: object) -> None:
@@ -18,28 +24,134 @@ def _require_circuit(circuit: object) -> None:
         raise InputError(f"This takes a QuantumCircuit, such as problem.circuit(), not a {type(circuit).__name__}.")
 
 
+def _one_line(text: object) -> str:
+    return "".join(character if character.isprintable() else " " for character in str(text))
+
+
+def _short(name: str, length: int = _NAME) -> str:
+    return _one_line(name if len(name) <= length else name[: length - 1] + "…")
+
+
+def _as_built(circuit: QuantumCircuit) -> bool:
+    """Whether the wires and sections in the metadata still hold. A transpiler keeps it, but moves gates and qubits."""
+    metadata = circuit.metadata
+    same = metadata.get("instructions") == len(circuit) and len(metadata.get("wires", ())) == circuit.num_qubits
+    return same and circuit.layout is None
+
+
+def _key_lines(circuit: QuantumCircuit) -> list[str]:
+    key: dict[str, str] = circuit.metadata.get("key", {})
+    if not key:
+        return []
+    lowest = "qubit 0" if _as_built(circuit) else "classical bit 0"
+    heading = f"Key to the measured bits, with {lowest} on the right. Any other bits are invalid."
+    return [heading, *(f"{bits} = {_one_line(meaning)}" for bits, meaning in key.items())]
+
+
+def _caption(circuit: QuantumCircuit, width: int) -> list[str]:
+    """The key for a picture, in lines of at most `width` characters."""
+    key = list(circuit.metadata.get("key", {}).items())
+    if not key:
+        return []
+    entries = []
+    for bits, meaning in key[:_KEYS]:
+        if len(bits) > 16 and bits.count("1") == 1:
+            bits = f"only bit {bits[::-1].index('1')}"
+        entries.append(f"{bits} = {_short(meaning, 2 * _NAME)}".replace(" ", "\N{NO-BREAK SPACE}"))
+    if len(key) > _KEYS:
+        entries.append(f"and {len(key) - _KEYS:,} more, in the exported files")
+    heading = "Wires are named as they start. " if _as_built(circuit) else ""
+    return [*textwrap.wrap(heading + _key_lines(circuit)[0], width), *textwrap.wrap("    ".join(entries), width)]
+
+
+def _annotated(circuit: QuantumCircuit, gates: int) -> tuple[QuantumCircuit, dict[str, str]]:
+    """The first gates, with a barrier where each section starts, and the names to put over the wires' labels.
+
+    Qiskit would read a name as TeX. So each wire gets a register whose name only takes as much room.
+    """
+    if not _as_built(circuit):
+        shown = circuit.copy_empty_like()
+        for instruction in circuit.data[:gates]:
+            shown.append(instruction)
+        return shown, {}
+    names = [f"{_short(name)}  q{qubit}" for qubit, name in enumerate(circuit.metadata["wires"])]
+    blanks = {"x" * (len(name) * 2 // 3) + f"n{qubit}n": name for qubit, name in enumerate(names)}
+    shown = QuantumCircuit(*(QuantumRegister(1, blank) for blank in blanks), *circuit.cregs)
+    starts = {start: label for label, start in circuit.metadata.get("sections", [])}
+    for place, instruction in enumerate(circuit.data[:gates]):
+        if place in starts:
+            shown.append(Barrier(shown.num_qubits, starts[place]), shown.qubits)
+        if instruction.name != "barrier" or place + 1 not in starts:
+            qubits = [circuit.find_bit(qubit).index for qubit in instruction.qubits]
+            shown.append(instruction.operation, qubits, instruction.clbits)
+    return shown, blanks
+
+
 def draw(circuit: QuantumCircuit, *, gates: int = 120) -> "Figure":
-    """A picture of the circuit. Of a long one it shows at most the first `gates`, and says so."""
+    """A picture of a circuit, with its wires named, its sections marked and the key from bits to actions.
+
+    Parameters
+    ----------
+    circuit
+        Any circuit. Names, sections and key come from the metadata of `Problem.circuit`.
+    gates
+        The most gates to show. Of a longer or wider circuit it shows the first, and says so.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A figure that pyplot does not hold.
+    """
     from matplotlib import pyplot
 
     _require_circuit(circuit)
-    shown = circuit.copy_empty_like()
-    gates = min(gates, _AREA // circuit.num_qubits)
-    for instruction in circuit.data[:gates]:
-        shown.append(instruction)
-    figure: Figure = shown.draw("mpl", fold=24, scale=0.7, idle_wires=len(circuit) <= gates)
+    active = len({qubit for instruction in circuit.data for qubit in instruction.qubits})
+    gates = min(count("gates", gates), _AREA // max(active, 1) if active <= _WIDE else 14)
+    shown, names = _annotated(circuit, gates)
+    whole = len(circuit) <= gates
+    figure: Figure = shown.draw("mpl", fold=30, scale=0.7, idle_wires=whole and bool(names))
     pyplot.close(figure)  # Qiskit registers it there, where it would stay for good
-    cut = f" (the first {gates} of {len(circuit):,} gates)" if len(circuit) > gates else ""
-    figure.suptitle(circuit.metadata.get("label", "") + cut, fontsize=10)
+    (axes,) = figure.axes
+    for qubit, (blank, name) in enumerate(names.items()):
+        labels = [text for text in axes.texts if "{" + blank + "}" in text.get_text()]
+        for fold, text in enumerate(labels):  # clips change places, so a name holds only at the start
+            text.set(text=f"q{qubit}" if fold else name, parse_math=False, fontsize=9)
+
+    # The drawing keeps its size, and the figure grows around it.
+    inner_width, inner_height = figure.get_size_inches()
+    width = max(inner_width, 5.0)
+    caption = _caption(circuit, int(width * 13))
+    below, above = 0.17 * len(caption) + 0.1, 0.35
+    height = inner_height + below + above
+    figure.set_layout_engine("none")
+    figure.set_size_inches(width, height)
+    axes.set_position(((1 - inner_width / width) / 2, below / height, inner_width / width, inner_height / height))
+    cut = "" if whole else f" (the first {gates} of {len(circuit):,} gates)"
+    figure.suptitle(circuit.metadata.get("label", "") + cut, fontsize=10, y=1 - 0.1 / height, parse_math=False)
+    figure.text(0.15 / width, 0.1 / height, "\n".join(caption), fontsize=9, va="bottom", parse_math=False)
     return figure
 
 
 def export(circuit: QuantumCircuit, path: str | Path) -> None:
-    """Write the circuit as OpenQASM 3 (.qasm), QPY (.qpy) or a picture (.png, .pdf, .svg), by the file's ending."""
+    """Write a circuit to a file, with the key from bits to actions.
+
+    Parameters
+    ----------
+    circuit
+        Any circuit. The key comes from the metadata of `Problem.circuit`.
+    path
+        Its ending gives the format: OpenQASM 3 (.qasm), with the key in comments; QPY (.qpy), with the key in the
+        metadata; or a picture (.png, .pdf, .svg).
+    """
     _require_circuit(circuit)
     path = Path(path)
     if path.suffix == ".qasm":
-        path.write_text(qasm3.dumps(circuit, disable_constants=True), encoding="utf-8")
+        version, program = qasm3.dumps(circuit, disable_constants=True).split("\n", 1)
+        notes = [_one_line(circuit.metadata["label"])] if "label" in circuit.metadata else []
+        if _as_built(circuit):
+            notes += [f"q[{qubit}] starts as {_one_line(name)}" for qubit, name in enumerate(circuit.metadata["wires"])]
+        comments = [f"// {note}" for note in notes + _key_lines(circuit)]
+        path.write_text("\n".join([version, *comments, program]), encoding="utf-8")
     elif path.suffix == ".qpy":
         with path.open("wb") as file:
             qpy.dump(circuit, file)

@@ -125,7 +125,7 @@ def _short_formulas(size: tuple[int, int] | None) -> list[Formula]:
 
 
 # The short formulas of an open walk: a number of layers, and those after which the jumps come.
-_JUMPS_AFTER = ((2, [0]), (3, [0, 1]), (4, [1]), (4, [0, 2]), (4, [0, 1, 2]), (6, [0, 2, 4]), (6, [0, 1, 2, 3, 4]))
+_JUMPS_AFTER = ((2, [0]), (4, [1]), (4, [0, 2]), (6, [0, 2, 4]))
 
 
 def _with_jumps(formula: Formula, after: list[int]) -> Formula:

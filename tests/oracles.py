@@ -33,8 +33,8 @@ def _final_populations(hamiltonian, start, time, jumps, dims):
     return (np.abs(state.full()) ** 2 if state.isket else state.diag().real).reshape(dims)
 
 
-def graph_walk(couplings, start, time, energy, decay, hops):
-    """The chance that each clip alone is excited."""
+def graph_walk(couplings, start, time, energy, decay, hops, dephasing=0):
+    """The probability that each clip alone is excited."""
     size = len(couplings)
     dims = [2] * size
     c = [_on(i, qt.destroy(2), dims) for i in range(size)]
@@ -42,22 +42,23 @@ def graph_walk(couplings, start, time, energy, decay, hops):
     hamiltonian = sum((couplings[i, j] + energy[i] * (i == j)) * c[i].dag() * c[j] for i, j in pairs)
     jumps = [np.sqrt(hops[i, j]) * c[j].dag() * c[i] for i, j in pairs if hops[i, j]]
     jumps += [np.sqrt(decay[i]) * c[i] for i in range(size) if decay[i]]
+    jumps += [np.sqrt(rate) * c[i].dag() * c[i] for i, rate in enumerate(dephasing * np.ones(size)) if rate]
     alone = np.eye(size, dtype=int)
     final = _final_populations(hamiltonian, qt.basis(dims, alone[start].tolist()), time, jumps, dims)
     return final[tuple(alone)]
 
 
-def hopping_walk(weights, percept, time, energy=0, decay=0, forward=0, backward=0):
+def hopping_walk(weights, percept, time, energy=0, decay=0, forward=0, backward=0, dephasing=0):
     percepts, actions = weights.shape
     none, ones = (np.zeros((percepts, percepts)), np.zeros((actions, actions))), np.ones(weights.shape)
     couplings = np.block([[none[0], weights], [weights.T, none[1]]])
     hops = np.block([[none[0], forward * ones], [(backward * ones).T, none[1]]])
     each = np.ones(percepts + actions)
-    return graph_walk(couplings, percept, time, energy * each, decay * each, hops)[percepts:]
+    return graph_walk(couplings, percept, time, energy * each, decay * each, hops, dephasing)[percepts:]
 
 
-def controlled_walk(weights, amplitudes, time, energy=0, decay=0):
-    """The chance of each percept together with each action alone."""
+def controlled_walk(weights, amplitudes, time, energy=0, decay=0, dephasing=0):
+    """The probability of each percept together with each action alone."""
     percepts, actions = weights.shape
     dims = [percepts] + [2] * actions
     c = [_on(1 + a, qt.destroy(2), dims) for a in range(actions)]
@@ -67,4 +68,5 @@ def controlled_walk(weights, amplitudes, time, energy=0, decay=0):
         hamiltonian += weights[s, a] * _on(0, qt.fock_dm(percepts, s), dims) * (c[a] + c[a].dag())
     start = qt.tensor([qt.Qobj(amplitudes)] + [qt.basis(2, 0)] * actions)
     jumps = [np.sqrt(decay[a]) * c[a] for a in range(actions) if decay[a]]
+    jumps += [np.sqrt(rate) * c[a].dag() * c[a] for a, rate in enumerate(dephasing * np.ones(actions)) if rate]
     return _final_populations(hamiltonian, start, time, jumps, dims)[:, *np.eye(actions, dtype=int)]

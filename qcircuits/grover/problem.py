@@ -1,7 +1,7 @@
 """Problems made of Grover's two reflections, with their exact solutions."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,8 +41,17 @@ class GroverUpdate(_OnAmplitudes):
         U1 = I - (1 - exp(i psi1)) e e^H      the phase oracle on the chosen action e
         U2 = (1 - exp(i psi2)) z z^H - I      the diffusion about the current state
 
-    `amplitudes` is (..., actions); `action`, `psi1` and `psi2` are (...).
+    Parameters
+    ----------
+    amplitudes
+        The unit vector z, (..., actions), on 2 to 64 actions.
+    action
+        The chosen action, (...).
+    psi1, psi2
+        The phases of the oracle and of the diffusion, (...).
 
+    Examples
+    --------
     >>> GroverUpdate(np.sqrt([0.1, 0.2, 0.3, 0.4]), 1, 0.7, 1.1).exact().round(4)
     array([0.074 , 0.4084, 0.2219, 0.2958])
     """
@@ -61,7 +70,7 @@ class GroverUpdate(_OnAmplitudes):
         )
 
     def updated_amplitudes(self) -> Complexes:
-        """The state after the update, renormalised so that rounding cannot build up over trials."""
+        """The state after the update, (..., actions), renormalised so that rounding cannot build up over trials."""
         return _update(self.amplitudes, self.action, self.psi1, self.psi2)
 
     def outcomes(self) -> Floats:
@@ -76,12 +85,20 @@ class GroverUpdate(_OnAmplitudes):
 class GroverChain(_OnAmplitudes):
     """Several Grover updates in one circuit, each reflecting about the state that the ones before it made.
 
-    `action`, `psi1` and `psi2` are (..., updates). The depth triples with each update, so at most four fit.
+    Parameters
+    ----------
+    amplitudes
+        The unit vector before the first update, (..., actions).
+    action
+        The chosen action of each update, (..., updates). The depth triples with each, so at most four fit.
+    psi1, psi2
+        The phases of `GroverUpdate`: one number, or one for each update, (..., updates).
     """
 
     action: Integers
     psi1: Floats
     psi2: Floats
+    _each: ClassVar[Mapping[str, str]] = {"psi1": "update", "psi2": "update"}
 
     def __init__(self, amplitudes: ArrayLike, action: ArrayLike, psi1: ArrayLike, psi2: ArrayLike) -> None:
         state = checked_amplitudes(amplitudes)
@@ -97,7 +114,7 @@ class GroverChain(_OnAmplitudes):
         )
 
     def updated_amplitudes(self) -> Complexes:
-        """The state after the last update."""
+        """The state after the last update, (..., actions)."""
         state = self.amplitudes
         for step in range(self.action.shape[-1]):
             state = _update(state, self.action[..., step], self.psi1[..., step], self.psi2[..., step])
@@ -116,8 +133,18 @@ class Amplification(_OnAmplitudes):
     """k Grover iterations that amplify the tagged actions, as in reflecting projective simulation.
 
     Their total probability sin^2(theta) becomes sin^2((2k + 1) theta), and the ratios among them are kept.
-    `amplitudes` and the boolean `tagged` are (..., actions); `iterations` is (...).
 
+    Parameters
+    ----------
+    amplitudes
+        The unit vector to start from and reflect about, (..., actions).
+    tagged
+        True for each action to amplify, (..., actions).
+    iterations
+        k, from 0 to 10,000, (...).
+
+    Examples
+    --------
     >>> Amplification([0.5, 0.5, 0.5, 0.5], [False, False, True, False], 1).exact().round(12)
     array([0., 0., 1., 0.])
     """

@@ -164,9 +164,8 @@ class _WalkTemplate(Template[_P]):
                 angles[kind] = jump_angle(clips.hops[:, *terms.ends] * times)
             else:
                 exposure = (getattr(clips, kind)[:, None] * times[..., None]).reshape(len(times), -1)
-                angles[kind] = {"energy": np.negative, "decay": jump_angle, "dephasing": dephasing_angle}[kind](
-                    exposure
-                )
+                angle = {"energy": np.negative, "decay": jump_angle, "dephasing": dephasing_angle}[kind]
+                angles[kind] = angle(exposure)
         return angles
 
     def bits(self, problem: _P) -> Booleans:

@@ -25,7 +25,7 @@ MAX_SERIES_WORK = 2e10  # substeps x clips^3, a few minutes
 MAX_PHASE = 1e7
 _CHUNK = 32_768  # numbers in one temporary array, few enough to stay in the cache
 _REACH = 5.0  # the generator's norm over one substep of a series; more would lose digits to cancellation
-_NEGLIGIBLE = 1e-13  # a term that ends a series
+_NEGLIGIBLE = 2e-12  # a bound on the last term of a series; what is left out is several times smaller
 _WEIGHTS = np.array([1 / math.factorial(power) for power in range(56)])
 _NORMS = [(_NEGLIGIBLE / weight) ** (0.25 / block) for block, weight in enumerate(_WEIGHTS[4::4], 1)]  # by 4 terms
 _DENSITY_ROUNDING = 1e-14  # as ROUNDING, where the sums are over probabilities and not over amplitudes
@@ -200,28 +200,30 @@ def _by_series(motion: _Motion, substeps: int) -> Floats:
     # Matrices too small for BLAS lie with their rows side by side in memory, where einsum takes many rows at once.
     order: Literal["C", "F"] = "F" if size <= 5 else "C"
     multiply = functools.partial(np.einsum, "rij,rjk->rik") if size <= 5 else np.matmul
-    drift, time = np.divide(motion.drift, substeps, order=order), motion.time[:, None] / substeps
-    shared = len(motion.gain) == 1
-    gain = motion.gain[0] if shared else np.multiply(motion.gain, time[..., None], order=order)
-    term, half = np.zeros_like(drift), np.empty_like(drift)
+    drift, longest = np.divide(motion.drift, substeps, order=order), motion.time.max()
+    gain = np.multiply(motion.gain, longest / substeps, order=order)
+    shares = np.asarray(np.repeat(motion.time[:, None] / longest, size, axis=1), order=order)
+    term, half, arriving = np.zeros_like(drift), np.empty_like(drift), np.empty_like(shares)
     diagonal, turned, is_complex = _diagonal(term).real, half.mT, np.iscomplexobj(drift)
     diagonal[np.arange(rows), motion.start] = 1
-    history = np.empty((len(_WEIGHTS), size, rows))
+    history = np.empty((len(_WEIGHTS), shares.size))  # each term's populations, times their share of the longest time
     for left in reversed(range(substeps)):
-        total = np.zeros_like(term) if left else None  # of the last substep only the populations are wanted
+        state = np.zeros_like(term) if left else None  # of the last substep only the populations are wanted
         for power, weight in enumerate(_WEIGHTS):
-            now = history[power]
-            now[...] = diagonal.T
-            if total is not None:
-                total += weight * term
-            if power >= 16 and not power % 2 and weight * _largest(term) < _NEGLIGIBLE:
+            now = np.multiply(diagonal, shares, out=history[power].reshape(rows, size, order=order))
+            if state is not None:
+                state += weight * term
+            if power >= 16 and weight * _largest(term) < _NEGLIGIBLE:
                 break
             multiply(drift, term, out=half)
             np.add(half, turned.conj() if is_complex else turned, out=term)
-            diagonal += ((gain.T @ now) * time.T).T if shared else np.einsum("ir,rij->rj", now, gain)
-        if total is not None:
-            term[...] = total
-    return np.tensordot(_WEIGHTS[: power + 1], history[: power + 1], 1).T
+            if len(gain) == 1:
+                diagonal += np.matmul(now, gain[0], out=arriving)
+            else:
+                diagonal += np.einsum("ri,rij->rj", now, gain, out=arriving)
+        if state is not None:
+            term[...] = state
+    return np.asarray((_WEIGHTS[: power + 1] @ history[: power + 1]).reshape(rows, size, order=order) / shares)
 
 
 def _largest(term: NDArray[Any]) -> float:

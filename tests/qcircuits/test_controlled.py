@@ -20,7 +20,7 @@ def test_default_times():
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (3, 3), (5, 2)])
-@pytest.mark.parametrize("terms", ["", "energy", "decay", "energy decay"])
+@pytest.mark.parametrize("terms", ["", "energy", "decay", "dephasing", "energy decay dephasing"])
 def test_known_and_superposed_percepts_against_qutip(shape, terms):
     rng = np.random.default_rng([*shape, len(terms)])
     options = {term: rng.uniform(0, 1.5, shape[1]) for term in terms.split()}
@@ -36,9 +36,21 @@ def test_known_and_superposed_percepts_against_qutip(shape, terms):
     assert_allclose(get_backend("aer").run(problem).joint, joint / joint.sum(), atol=0.01 if terms else 1e-8)
 
 
-def test_an_action_that_is_certain_leaves_the_others_no_chance():
-    chances = ControlledWalk([[1, 0.5, 0]], 0, time=np.pi / 2).exact()
-    assert_allclose(chances, [0.5, 0, 0], atol=1e-15)
+def test_an_action_that_is_certain_leaves_the_others_none():
+    outcomes = ControlledWalk([[1, 0.5, 0]], 0, time=np.pi / 2).exact()
+    assert_allclose(outcomes, [0.5, 0, 0], atol=1e-15)
+
+
+def test_two_actions_that_are_certain_leave_no_policy():
+    assert not ControlledWalk([[1, 1, 0.3]], 0, time=np.pi / 2).exact().any()
+
+
+@pytest.mark.parametrize("backend", ["reference", "aer"])
+def test_a_hundred_actions_that_are_each_often_excited_still_have_a_policy(backend):
+    weights = np.linspace(0.6, 1.1, 100)
+    result = get_backend(backend).run(ControlledWalk([weights], 0, time=1))
+    assert result.valid < 1e-30
+    assert_allclose(result.probabilities, np.tan(weights) ** 2 / np.sum(np.tan(weights) ** 2), rtol=1e-9)
 
 
 def test_a_known_percept_needs_no_two_qubit_gate():

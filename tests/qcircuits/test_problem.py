@@ -1,5 +1,7 @@
 import copy
 import pickle
+import re
+from ast import literal_eval
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from amplearn.qcircuits import (
     GroverUpdate,
     HoppingWalk,
     InputError,
+    Problem,
     Trotter,
 )
 
@@ -56,6 +59,23 @@ Z, W, PATH = [0.6, 0.8], [[3, 1], [1, 1.5]], [[0, 1], [1, 0]]
         (lambda: GraphWalk([[0, 1], [0, 0]], 0, [1]), "symmetric"),
         (lambda: GraphWalk(PATH, 0, [1, 1]), "different clips"),
         (lambda: GraphWalk(PATH, 0, [1], hops=0.1), "zero diagonals"),
+        (lambda: GraphWalk([[0, 1j], [1j, 0]], 0, [1]), "Hermitian"),
+        (lambda: GraphWalk([[0, 1], [1]], 0, [1]), "unequal length"),
+        (lambda: HoppingWalk(np.array([[1, np.inf]]), 0), "weights holds NaN or infinity"),
+        (lambda: HoppingWalk(np.array([[1e200]]), 0), "the limit is 1e"),
+        (lambda: HoppingWalk([[1j]], 0), "weights must hold real numbers"),
+        (lambda: HoppingWalk(W, True), "percept must hold integers"),
+        (lambda: HoppingWalk(W, 2), "percept is 2"),
+        (lambda: ControlledWalk(W, 0, dephasing=-1.0), "dephasing must be 0 or more"),
+        (lambda: HoppingWalk(W, 0, decay=2000).exact(), "too faint"),
+        (lambda: HoppingWalk(W, 0, decay=2000, forward=1).exact(), "too faint"),
+        (lambda: HoppingWalk(np.eye(2), 0, decay=[2000, 0, 2000, 0]).exact(), "too faint"),
+        (lambda: ControlledWalk(np.ones((1, 2000)), 0, time=1).exact(), "too faint"),
+        (lambda: GraphWalk(np.eye(200, k=1) + np.eye(200, k=-1), 0, [199]).exact(), "too faint"),
+        (lambda: HoppingWalk(np.ones((600, 600)), 0).candidates(), "300,000 gates"),
+        (lambda: Amplification(np.eye(64)[0], np.eye(64)[0] > 0, 10_000).circuit(), "300,000 gates"),
+        (lambda: HoppingWalk(W, 0).circuit(actions=["left"]), "actions names only 1"),
+        (lambda: Problem.concatenate([HoppingWalk(W, 0), HoppingWalk(W, 0, dephasing=1)]), "same kind"),
         (lambda: Trotter(order=3), "1, 2 or 4"),
         (lambda: Trotter(steps=0), "steps must be a whole number"),
         (lambda: Trotter(tolerance=np.nan), "between 0 and 1"),
@@ -64,6 +84,69 @@ Z, W, PATH = [0.6, 0.8], [[3, 1], [1, 1.5]], [[0, 1], [1, 0]]
 def test_bad_input_names_its_cause(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def hopping(rows, **terms):
+    return HoppingWalk([W] * rows, 0, **terms)
+
+
+AMBIGUOUS = [
+    *((hopping, 4, term, (4,)) for term in ("energy", "decay", "dephasing")),
+    *((hopping, 2, term, shape) for term in ("forward", "backward") for shape in [(2,), (2, 1)]),
+    *((lambda n, **t: ControlledWalk(W, [0] * n, **t), 2, term, (2,)) for term in ("energy", "decay", "dephasing")),
+    *((lambda n, **t: GraphWalk(PATH, [0] * n, [1], **t), 2, term, (2,)) for term in ("energy", "decay", "dephasing")),
+    (lambda n, **t: GroverChain([Z] * n, [0, 1], psi2=1, **t), 2, "psi1", (2,)),
+]
+
+
+@pytest.mark.parametrize(("make", "rows", "term", "shape"), AMBIGUOUS)
+def test_a_shape_with_two_readings_is_refused_and_both_ways_out_work(make, rows, term, shape):
+    values = np.arange(1.0, rows + 1).reshape(shape)
+    with pytest.raises(InputError, match="could run over") as refusal:
+        make(rows, **{term: values})
+    within, across = map(literal_eval, re.findall(rf"np.reshape\({term}, (\(.*?\))\)", str(refusal.value)))
+    alike = make(1, **{term: values}).exact().repeat(rows, axis=0)
+    assert_allclose(make(rows, **{term: values.reshape(within)}).exact(), alike, atol=1e-12)
+    each = [make(1, **{term: value}).exact()[0] for value in values.ravel()]
+    assert_allclose(make(rows, **{term: values.reshape(across)}).exact(), each, atol=1e-12)
+
+
+def test_shapes_with_one_reading_are_taken():
+    assert hopping(3, decay=[0, 1, 2, 3]).decay.tolist() == [[0, 1, 2, 3]] * 3
+    assert hopping(2, forward=W).forward.tolist() == [W, W]
+    assert hopping(4, decay=[2, 2, 2, 2]).shape == (4,)
+
+
+def test_the_fields_that_stored_results_are_keyed_on():
+    shared = {"time", "energy", "decay"}
+    assert set(HoppingWalk(W, 0, dephasing=np.float32(0)).fields()) == shared | {
+        "weights",
+        "percept",
+        "forward",
+        "backward",
+    }
+    assert set(ControlledWalk(W, 0).fields()) == shared | {"weights", "percept"}
+    assert set(ControlledWalk(W, 0, dephasing=1).fields()) == shared | {"weights", "percept", "dephasing"}
+    graph = GraphWalk(PATH, 0, [1]).fields()
+    assert (set(graph), graph["couplings"].dtype) == (shared | {"couplings", "start", "targets", "hops"}, float)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        GroverUpdate(np.sqrt(np.random.default_rng(0).dirichlet([1] * 5, 40)), 1, 0.3, 2),
+        HoppingWalk(W, [[0, 1]] * 4, decay=[[[0, 1, 2, 3]]], dephasing=0.2),
+        GraphWalk([[0, 1j], [-1j, 0]], 0, [1]),
+        ControlledWalk(W, percept_amplitudes=[Z, [0.8j, 0.6]]),
+    ],
+    ids=repr,
+)
+def test_rebuilding_and_concatenating(problem):
+    rebuilt = type(problem).from_fields({name: array.tolist() for name, array in problem.fields().items()})
+    np.testing.assert_equal(rebuilt.fields(), problem.fields())
+    joined = Problem.concatenate([rebuilt, problem.rows().take(0)])
+    outcomes = problem.rows().outcomes()
+    assert_allclose(joined.outcomes(), [*outcomes, outcomes[0]], atol=1e-12)
 
 
 def test_a_problem_is_frozen_and_keeps_its_own_numbers():

@@ -15,12 +15,14 @@ RING = np.roll(np.eye(4), 1, axis=1) * [1, 2, 3, 1.5]
 CLOSED = {
     "hopping": HoppingWalk(WEIGHTS, [0, 1, 1], energy=RNG.normal(size=5)),
     "controlled": ControlledWalk(WEIGHTS, percept_amplitudes=[0.6, 0.8j], energy=[[3, -1, 2]]),
+    "complex": GraphWalk(RING * np.exp(0.7j) + RING.T * np.exp(-0.7j), [0, 1, 2], [3, 1]),
     "graph": GraphWalk(RING + RING.T, [0, 1, 2], [3, 1], energy=[1, 0, 2, 0]),
 }
 OPEN = {
     "hopping": HoppingWalk(WEIGHTS[..., :2], [0, 1, 1], decay=[0.1, 1, 0.4, 2], forward=0.7, backward=[0.1, 0.9]),
     "leaking": HoppingWalk(WEIGHTS[..., :2], [0, 1, 1], decay=[0.1, 1, 0.4, 2]),
     "controlled": ControlledWalk(WEIGHTS, [0, 1, 1], energy=1, decay=[[0.5, 1, 2]]),
+    "dephasing": HoppingWalk(WEIGHTS[..., :2], [0, 1, 1], energy=[1, 0, 2, 0], dephasing=[0.1, 1, 0.4, 2]),
     "graph": GraphWalk(RING + RING.T, [0, 1, 2], [3, 1], decay=0.3, hops=RING / 2),
 }
 
@@ -63,8 +65,8 @@ def test_open_error_falls_at_its_order_up_to_the_second(kind, order):
 def test_wide_open_walks_agree_with_their_ancilla_circuits(problem):
     circuit = problem.take(0).circuit(Trotter(steps=1))
     state = DensityMatrix(circuit.remove_final_measurements(inplace=False))
-    chances = state.probabilities(range(circuit.num_clbits))[[int(bits, 2) for bits in circuit.metadata["outcomes"]]]
-    assert_allclose(on_aer(problem, Trotter(steps=1))[0], chances, atol=1e-12)
+    outcomes = state.probabilities(range(circuit.num_clbits))[[int(bits, 2) for bits in circuit.metadata["outcomes"]]]
+    assert_allclose(on_aer(problem, Trotter(steps=1))[0], outcomes, atol=1e-12)
 
 
 def test_the_circuit_is_the_literal_product_of_exponentials():
@@ -76,6 +78,32 @@ def test_the_circuit_is_the_literal_product_of_exponentials():
         step = expm(-1j * (term + term.T) * 0.9 / 6) @ step
     expected = np.abs(np.linalg.matrix_power(step, 3)[2:, 1]) ** 2
     assert_allclose(on_aer(HoppingWalk(weights, 1, time=0.9), Trotter(steps=3)), expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 3), (3, 1), (3, 2)])
+@pytest.mark.parametrize("terms", ["", "energy", "decay", "dephasing backward", "energy decay forward"])
+def test_every_short_circuit_is_its_product_formula(shape, terms):
+    rng = np.random.default_rng(shape)
+    options = {term: rng.random(shape if "ward" in term else sum(shape)) for term in terms.split()}
+    problem = HoppingWalk(rng.uniform(1, 4, shape), shape[0] // 2, **options).rows()
+    short = [template for template in problem.candidates()[0][1] if template.formula.others]
+    assert len(short) >= 4
+    for template in short[-4:] if terms else short:
+        state = DensityMatrix(template.circuit.assign_parameters(template.values(problem)[0]))
+        outcomes = state.probabilities(range(template.measured))[template.patterns(problem)]
+        assert_allclose(outcomes, template.predict(problem), atol=1e-12)
+
+
+def test_the_pruned_circuit_is_the_literal_product_with_no_gate_left_out():
+    weights, evolution = np.array([[3, 1], [0.5, 2]]), np.eye(4)
+    problem = HoppingWalk(weights, 0)
+    formula = problem.plan()[0].template.formula
+    for layer, shares in enumerate(zip(formula.shares, formula.others, strict=True)):
+        for percept, action in [(1, 0), (1, 1), (0, 0), (0, 1)][:: (-1) ** layer]:
+            term = np.zeros((4, 4))
+            term[percept, 2 + action] = weights[percept, action] * shares[percept]
+            evolution = expm(-1j * (term + term.T) * problem.time) @ evolution
+    assert_allclose(on_aer(problem, None), np.abs(evolution[2:, 0]) ** 2, rtol=0, atol=1e-10)
 
 
 @given(st.integers(0, 2**32), st.sampled_from([HoppingWalk, ControlledWalk]), st.booleans())
@@ -108,7 +136,7 @@ def test_no_result_depends_on_the_rest_of_its_batch():
     assert_allclose([get_backend("aer").run(problem.take(row)).outcomes for row in range(4)], together, atol=1e-14)
 
 
-def test_past_the_top_of_the_ladder_the_problem_is_refused():
+def test_past_the_longest_candidate_the_problem_is_refused():
     with pytest.raises(InputError, match=r"Problem 1 of the batch misses the tolerance.*Shorten the time"):
         get_backend("aer").run(HoppingWalk(WEIGHTS[0], 0, time=[1, 1e5]))
 
