@@ -129,7 +129,7 @@ def test_a_hundred_qubits_have_bits_but_no_integer_patterns():
     (part,) = problem.plan()
     bits = part.template.bits(problem)[0]
     assert (bits.sum(axis=1).tolist(), bits.any(axis=0).sum(), bits.shape) == ([1] * 50, 50, (50, 100))
-    with pytest.raises(InputError, match="100 qubits.*62"):
+    with pytest.raises(InputError, match=r"100 qubits.*62"):
         part.template.patterns(problem)
 
 
