@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from amplearn.agents.choice import Model
-from amplearn.core.checks import Booleans, Floats
+from amplearn.core.checks import Booleans, Floats, Integers
 from amplearn.core.errors import InputError
 from amplearn.core.spreadsheet import restore_text
 from amplearn.fitting.reading import read_fits
@@ -30,15 +30,21 @@ class Sampled(Protocol):
 ParameterSource: TypeAlias = pd.DataFrame | str | PathLike[str] | Sampled
 
 
+def evenly(size: int, most: int) -> Integers:
+    """At most so many indices below `size`, evenly spaced."""
+    return np.linspace(0, size - 1, min(most, size)).astype(np.int64)
+
+
 def prefer_pooled(alone: pd.DataFrame, pooled: pd.DataFrame) -> pd.DataFrame:
-    """The draws of `pooled`, then those of the people who are only in `alone`."""
-    return pd.concat([pooled, alone[~alone["subject"].isin(pooled["subject"].unique())]], ignore_index=True)
+    """The draws of `pooled`, then as many for each of the people who are only in `alone`."""
+    others = alone[~alone["subject"].isin(pooled["subject"].unique()) & (alone["draw"] <= pooled["draw"].max())]
+    return pd.concat([pooled, others], ignore_index=True)
 
 
 def _read_draws(path: Path) -> pd.DataFrame:
     labels = {"subject": str, "model": str}
     try:
-        table = pd.read_csv(path, dtype=labels, keep_default_na=False, float_precision="round_trip")
+        table = pd.read_csv(path, dtype=labels, keep_default_na=False)
     except ValueError as error:
         raise InputError(f"{path} cannot be read ({error}). Repeat `amplearn posterior` with the same --out.") from None
     if not {*labels, "draw"} <= set(table):
@@ -85,7 +91,7 @@ class Estimates:
 
     def thinned(self, most: int) -> Self:
         """At most so many draws, evenly spaced."""
-        kept = np.linspace(0, self.draws - 1, min(most, self.draws)).astype(int)
+        kept = evenly(self.draws, most)
         return type(self)(self.subjects, self.values[:, kept], self.log_likelihood[:, kept], self.converged)
 
 

@@ -1,7 +1,9 @@
 """`posterior`: each person's parameters with their uncertainty, alone and partially pooled."""
 
 import importlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -12,45 +14,107 @@ import pandas as pd
 from amplearn.agents.choice import Model, get_model
 from amplearn.core.checks import Floats, count
 from amplearn.core.errors import AmplearnError, InputError
+from amplearn.core.folder import fingerprint
 from amplearn.core.parallel import Failure, Scheduler
-from amplearn.fitting.inference.hierarchy import Hierarchy, pooled_parameters, sample_hierarchy
-from amplearn.fitting.inference.pairs import Resources, settled_seed
-from amplearn.fitting.inference.summary import gather, summarise_people
+from amplearn.core.report import Origin, Report, Reported
+from amplearn.fitting.inference.hierarchy import Hierarchy, sample_hierarchy
+from amplearn.fitting.inference.pairs import Resources, run_settings, settled_seed
+from amplearn.fitting.inference.population import Hyperprior, Hyperpriors, designs_of, get_hyperpriors, populations_of
+from amplearn.fitting.inference.summary import SUMMARY, gather, summarise
+from amplearn.fitting.likelihood import Likelihood
+from amplearn.fitting.parameters import evenly, prefer_pooled
 from amplearn.fitting.reading import read_trials
-from amplearn.fitting.reading.sessions import EVERYONE
 from amplearn.fitting.reading.trials import Source, people_of
-from amplearn.fitting.sampling import sample_posteriors
+from amplearn.fitting.sampling import Posterior, sample_posteriors
 
 if TYPE_CHECKING:
     from arviz import InferenceData
 
 MIN_DRAWS = 200
 MAX_TOTAL_DRAWS = 10_000_000
+_END_ERROR = 0.1  # of an interval's width: an end that is less sure has not converged
+_DRAW_COLUMNS = "subject", "draw", "model", "log_likelihood", "converged"
 
 
 @dataclass(frozen=True)
-class Posteriors:
-    """`people` summarises each person's own posterior, whose draws (n, k) `samples` holds in canonical form.
+class Posteriors(Reported):
+    """What `posterior` returns. `save` writes the tables and the page.
 
-    `hierarchy` is None when nothing was pooled. `failures` says who has no estimate, or no pooled one, and why.
+    Attributes
+    ----------
+    model : Model
+        The model, with its priors.
+    people : pandas.DataFrame
+        A row for each subject and free parameter, estimated alone: the posterior's `mean`, `sd`, `median` and central
+        95% interval `lower` to `upper`, the Monte Carlo error `mcse` of that mean, the effective sample size `ess`,
+        and whether it has `converged`.
+    draws : pandas.DataFrame
+        A row for each subject and unpooled draw: the parameters in canonical form, then `model`, `log_likelihood`
+        and whether all of that subject's estimates have `converged`.
+    hierarchy : Hierarchy or None
+        The estimates for groups and the pooled ones for people. None when nothing was pooled.
+    pooled_draws : pandas.DataFrame or None
+        As `draws`, from the hierarchical model: at most 2,048 for each subject.
+    hyperpriors : mapping
+        The `Hyperprior` of each pooled parameter.
+    failures : pandas.DataFrame
+        Who has no estimate, or no pooled one, and why.
+    seed : int
+        The seed that was used.
+    settings : mapping
+        What else decided the result, as `run.json` records it.
     """
 
     model: Model
     people: pd.DataFrame
-    samples: dict[str, Floats]
+    draws: pd.DataFrame
     hierarchy: Hierarchy | None
+    pooled_draws: pd.DataFrame | None
+    hyperpriors: Mapping[str, Hyperprior]
     failures: pd.DataFrame
     seed: int
+    settings: Mapping[str, object]
+
+    @cached_property
+    def samples(self) -> dict[str, Floats]:
+        """Each subject's unpooled draws (n, k), in canonical form."""
+        subjects = self.draws["subject"].unique()
+        return dict(zip(subjects, np.split(self.model.array(self.draws), len(subjects)), strict=True))
 
     @property
-    def draws(self) -> pd.DataFrame:
-        """A row for each subject and draw, with the parameters by name."""
-        stacked = np.stack(list(self.samples.values()))
-        index = pd.MultiIndex.from_product([list(self.samples), range(stacked.shape[1])], names=["subject", "draw"])
-        return pd.DataFrame(np.concatenate(stacked), index, list(self.model.names)).reset_index()
+    def best_draws(self) -> pd.DataFrame:
+        """Each person's pooled draws, or the unpooled ones of a person who was not pooled."""
+        return self.draws if self.pooled_draws is None else prefer_pooled(self.draws, self.pooled_draws)
+
+    @property
+    def title(self) -> str:
+        """The heading of the page."""
+        return f"The parameters of {self.model.name}"
+
+    @property
+    def origin(self) -> Origin:
+        """The command that gives this result, with its settings and seed."""
+        return Origin("posterior", self.settings, self.seed)
+
+    def describe(self, report: Report) -> int:
+        """Add the findings, tables and figures to `report`. Return 1 if a person failed or a group is unconverged."""
+        from amplearn.fitting.reports.posteriors import report_posteriors
+
+        return report_posteriors(report, self)
 
     def to_arviz(self, *, groups: bool = False) -> "InferenceData":
-        """Each person's own draws as one chain, or with `groups` the populations' chains."""
+        """Export the draws. It needs the `arviz` extra.
+
+        Parameters
+        ----------
+        groups
+            Export the populations' chains, as NAME_mean, NAME_median and NAME_sd by `group`. By default it is each
+            person's unpooled draws by `subject`, as one chain.
+
+        Returns
+        -------
+        arviz.InferenceData
+        """
         arviz = import_arviz()
         if not groups:
             stacked = np.stack([gather(self.model, draws) for draws in self.samples.values()], axis=1)
@@ -61,8 +125,8 @@ class Posteriors:
             raise InputError("Nothing was pooled, so there are no groups to export. That needs two or more people.")
         else:
             variables = {
-                f"{name}_{moment}": np.moveaxis(draws[..., column], 0, -1)
-                for moment, draws in (("mean", self.hierarchy.mean), ("sd", self.hierarchy.sd))
+                f"{name}_{statistic}": np.moveaxis(getattr(self.hierarchy, statistic)[..., column], 0, -1)
+                for statistic in ("mean", "median", "sd")
                 for column, name in enumerate(self.hierarchy.parameters)
             }
             coordinates = {"group": self.hierarchy.names}
@@ -70,6 +134,12 @@ class Posteriors:
             posterior=variables, coords=coordinates, dims={name: list(coordinates) for name in variables}
         )
         return data
+
+    def write_arviz(self, folder: Path) -> None:
+        """Write people.nc into `folder`, and groups.nc if anybody was pooled."""
+        self.to_arviz().to_netcdf(str(folder / "people.nc"))
+        if self.hierarchy:
+            self.to_arviz(groups=True).to_netcdf(str(folder / "groups.nc"))
 
 
 def import_arviz() -> ModuleType:
@@ -80,9 +150,41 @@ def import_arviz() -> ModuleType:
         raise AmplearnError("Export needs ArviZ. Install amplearn with its `arviz` extra.") from None
 
 
-def _poolable(trials: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    groups = trials.groupby("group", sort=False) if "group" in trials else [(EVERYONE, trials)]
-    return {str(name): rows for name, rows in groups if rows["subject"].nunique() > 1}
+def posterior_settings(
+    trials: pd.DataFrame, model: Model, draws: int, pool: bool, hyperpriors: Hyperpriors
+) -> dict[str, object]:
+    """What a run folder records of `posterior`'s own arguments. Hyperpriors stand there only if they were changed."""
+    chosen = get_hyperpriors(model, hyperpriors)
+    settings: dict[str, object] = {"data": fingerprint(trials), "draws": draws, "pool": pool}
+    if changed := {name: asdict(own) for name, own in chosen.items() if own != Hyperprior()}:
+        if not pool:
+            raise InputError("Hyperpriors belong to the hierarchical model. Leave them out, or let people be pooled.")
+        settings["hyperpriors"] = changed
+    return settings
+
+
+def _summary(model: Model, sampled: Posterior) -> pd.DataFrame:
+    """One person's rows of `Posteriors.people`."""
+    draws = gather(model, sampled.draws)[:, model.free]
+    table = pd.DataFrame(summarise(draws), columns=SUMMARY)
+    errors = pd.DataFrame(sampled.monte_carlo_error(summarise, draws), columns=SUMMARY)
+    # An end jumps when a far mode holds about 2.5%, however well the evidence is known.
+    unsure = errors[["lower", "upper"]].max(axis=1) > _END_ERROR * (table["upper"] - table["lower"])
+    table.insert(0, "parameter", np.array(model.names)[model.free])
+    return table.assign(
+        mcse=errors["mean"], ess=(table["sd"] / errors["mean"]) ** 2, converged=~unsure & sampled.converged
+    )
+
+
+def _draw_table(
+    model: Model, trials: pd.DataFrame, samples: Mapping[str, Floats], people: pd.DataFrame
+) -> pd.DataFrame:
+    score = Likelihood(model, trials[trials["subject"].isin(samples)])
+    stacked = np.stack([model.canonical(samples[subject]) for subject in score.subjects])
+    index = pd.MultiIndex.from_product([score.subjects, range(stacked.shape[1])], names=["subject", "draw"])
+    table = pd.DataFrame(np.concatenate(stacked), index, list(model.names)).reset_index()
+    converged = table["subject"].map(people.groupby("subject")["converged"].all())
+    return table.assign(model=model.name, log_likelihood=score(stacked).ravel(), converged=converged)
 
 
 def posterior(
@@ -92,43 +194,79 @@ def posterior(
     seed: int | None = None,
     draws: int = 1000,
     pool: bool = True,
+    hyperpriors: Hyperpriors = "default",
     effort: float = 1.0,
     workers: int | None = None,
     scheduler: Scheduler = None,
     journal: str | Path | None = None,
     gpu: bool = False,
 ) -> Posteriors:
-    """`draws` from each person's posterior under the model's prior and, with `pool`, a hierarchical model.
+    """Estimate one model's parameters for each person alone, and in a hierarchical model of each group.
 
-    The hierarchy gives each value of the `group` column a population of its own. Without that column all people are
-    one group. The other options are those of `compare`.
+    With theta = low + (high - low) Phi(z), the hierarchical model is z[person] ~ Normal(m[group], s[group]).
+    Sessions of one person, as `repeats="split"` marks them, also share an offset, so their differences are paired.
+
+    Parameters
+    ----------
+    trials
+        Anything that `read_trials` takes. Each value of a `group` column gets a population of its own. Without that
+        column all people are one group.
+    model
+        A model, or its name.
+    draws
+        How many posterior draws to keep for each person: 200 or more.
+    pool
+        Whether to fit the hierarchical model too.
+    hyperpriors
+        The priors on m and s: "default", "hbayesdm", one `Hyperprior` for all parameters, or a mapping from some
+        parameters' names to theirs.
+    effort
+        Multiplies the work for each person, the wanted effective sample size and the greatest length of the chains.
+    seed, workers, scheduler, journal, gpu
+        As for `fit`. A GPU serves the unpooled step only.
+
+    Returns
+    -------
+    Posteriors
     """
     trials, model, seed = read_trials(trials), get_model(model), settled_seed(seed)
-    people = people_of(trials)
+    people, chosen = people_of(trials), get_hyperpriors(model, hyperpriors)
+    settings = posterior_settings(trials, model, draws, pool, hyperpriors)
     count("draws", draws, minimum=MIN_DRAWS)
     count("people times draws", len(people) * draws, maximum=MAX_TOTAL_DRAWS)
     if not model.free.any():
         raise InputError(f"Every parameter of {model.name} is fixed, so there is nothing to estimate.")
+    if taken := set(model.names) & set(_DRAW_COLUMNS):
+        raise InputError(f'A parameter cannot be called "{taken.pop()}", which is a column of the draws. Rename it.')
+    pool = pool and bool(chosen)
+    populations = people.assign(group=populations_of(people)) if pool else people
+
     resources = Resources(effort=effort, workers=workers, scheduler=scheduler, journal=journal, gpu=gpu)
-    alone, failures = {}, {}
+    alone, summaries, failures = {}, {}, {}
     for (subject, _), result in sample_posteriors(trials, [model], seed=seed, draws=draws, **resources).items():
         if isinstance(result, Failure):
             failures[subject] = result.message
         else:
-            alone[subject] = result.draws
+            alone[subject], summaries[subject] = result.draws, _summary(model, result)
     if not alone:
         raise AmplearnError(f"Nobody's posterior could be sampled. The first error: {next(iter(failures.values()))}")
-    hierarchy = None
-    if pool and pooled_parameters(model).any() and (groups := _poolable(trials[trials["subject"].isin(alone)])):
-        hierarchy = sample_hierarchy(model, groups, alone, seed, resources)
+    estimates = people.merge(pd.concat(summaries, names=["subject"]).reset_index("subject"))
+
+    hierarchy, pooled_draws = None, None
+    if pool and (designs := designs_of(populations[people["subject"].isin(alone)])):
+        hierarchy = sample_hierarchy(model, chosen, designs, trials, alone, seed, resources)
         hierarchy = replace(hierarchy, people=people.merge(hierarchy.people))
-        lonely = sorted(set(alone) - set(hierarchy.people["subject"]))
-        failures |= dict.fromkeys(lonely, "not pooled: the only person of this group")
+        kept = {subject: own[evenly(len(own), draws)] for subject, own in hierarchy.samples.items()}
+        pooled_draws = _draw_table(model, trials, kept, hierarchy.people)
+        failures |= {subject: "not pooled: the only person of this group" for subject in alone if subject not in kept}
     return Posteriors(
         model,
-        people.merge(summarise_people(model, alone)),
-        {subject: model.canonical(own) for subject, own in alone.items()},
+        estimates,
+        _draw_table(model, trials, alone, estimates),
         hierarchy,
+        pooled_draws,
+        chosen,
         pd.DataFrame(failures.items(), columns=["subject", "error"]),
         seed,
+        settings | run_settings([model], effort, gpu),
     )

@@ -56,10 +56,26 @@ def trial_values(
 ) -> dict[str, Floats]:
     """What a model computes on each of a person's trials.
 
-    `parameters` is (..., k). `decks` (0-3), `gains` and `losses` (>= 0, in the task's money) are (..., trials).
-    `p_chosen`, `entropy` (nats), `probabilities` and the model's state are from before the choice. The rest, such as
-    `utility`, is what the outcome then caused. Each is (..., trials), or (..., trials, 4) if it differs by deck.
+    Parameters
+    ----------
+    model
+        A model, or its name.
+    parameters
+        An array (..., k), or a mapping or table by name.
+    decks
+        The choices, 0 to 3, shape (..., trials).
+    gains, losses
+        In the task's money and 0 or more, shape (..., trials).
 
+    Returns
+    -------
+    dict of numpy.ndarray
+        Each is (..., trials), or (..., trials, 4) if it differs by deck. `p_chosen`, `entropy` (nats),
+        `probabilities` and the model's state are from before the choice. The rest, such as `utility`, is what the
+        outcome then caused.
+
+    Examples
+    --------
     >>> trial_values("qsl", [0.1, 0.5, 0.05, 0.15, 0, 0.5], [2, 2], [50, 50], [0, 0])["p_chosen"].round(3)
     array([0.25 , 0.291])
     """
@@ -88,10 +104,26 @@ def trial_values(
 def simulate(
     model: str | Model, parameters: Any, gains: ArrayLike, losses: ArrayLike, *, trials: int, seed: Seed = None
 ) -> tuple[Integers, Floats, Floats]:
-    """Let a model play, and return the decks (0-3), gains and losses that it met, each (..., trials).
+    """Let a model play the task.
 
-    `parameters` is (..., k). `gains` and `losses` are (..., 4, cards): entry [deck, m] is the m-th card taken from
-    that deck. A deck with no card left cannot be chosen.
+    Parameters
+    ----------
+    model
+        A model, or its name.
+    parameters
+        An array (..., k), or a mapping or table by name.
+    gains, losses
+        Shape (..., 4, cards): entry [deck, m] is the m-th card taken from that deck. A deck with no card left cannot
+        be chosen.
+    trials
+        The length of each session.
+    seed
+        A seed or a generator.
+
+    Returns
+    -------
+    decks, gains, losses : numpy.ndarray
+        What each learner chose (0 to 3) and met, shape (..., trials).
     """
     model = get_model(model)
     values = model.array(parameters)

@@ -21,7 +21,15 @@ Named: TypeAlias = Any
 
 
 class Outcome(NamedTuple):
-    """One trial as a learner sees it: which deck it took, and the payoffs over the payoff scale (loss >= 0)."""
+    """One trial as a model's `learn` sees it.
+
+    Attributes
+    ----------
+    chosen
+        True for the deck that was taken, shape (..., 4).
+    gain, loss, net
+        The payoffs over the payoff scale of 100, shape (..., 1). `loss` is 0 or more, and `net` is gain - loss.
+    """
 
     chosen: Value
     gain: Value
@@ -38,9 +46,22 @@ def _pair(name: str, value: Any) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter, whose prior is Beta(*shape) stretched from `low` to `high`. Equal bounds fix it.
+    """A parameter of a choice model, with the prior (theta - low) / (high - low) ~ Beta(*shape).
 
-    `narrow` holds its bounds in the narrow set of priors, if they differ. `period` says that the model repeats in it.
+    Parameters
+    ----------
+    name
+        A Python identifier.
+    low, high
+        The bounds. Equal bounds fix the parameter.
+    shape
+        The Beta prior's two shapes, from 1 to 1,000. (1, 1) is uniform.
+    narrow
+        The bounds in the narrow set of priors, if they differ.
+    period
+        The period with which the model repeats in this parameter, if it is an angle.
+    meaning
+        A few plain words for reports, such as "how fast values are learnt".
     """
 
     name: str
@@ -50,6 +71,7 @@ class Parameter:
     shape: tuple[float, float] = (1.0, 1.0)
     narrow: tuple[float, float] | None = field(default=None, compare=False)
     period: float | None = None
+    meaning: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
         if not self.name.isidentifier():
@@ -68,16 +90,24 @@ class Parameter:
 class Model:
     """A choice model. Its functions use NumPy and `amplearn.agents.choice.parts`, with decks on the last axis.
 
-    start(p)
-        The starting state, as a dict. Each deck has its own copy of an entry: give one value, or a list of four.
-    choose(p, state, completed)
-        The probability of each deck, after `completed` trials.
-    learn(p, state, outcome)
-        A dict of the entries of the state that change. Its other entries are reported as trial-wise values.
-    symmetries(p)
-        Optional: a list of dicts, each a change of parameters that leaves every prediction as it is.
+    Parameters
+    ----------
+    name
+        What tables and commands call it.
+    parameters
+        Up to 32, in the order of the columns of every parameter array. The functions get them by name, as `p.rate`.
+    start
+        `start(p)` returns the starting state as a dict. Each deck has its own copy of an entry: give one value, or a
+        list of four.
+    choose
+        `choose(p, state, completed)` returns the probability of each deck after `completed` trials.
+    learn
+        `learn(p, state, outcome)` returns a dict of the entries of the state that change. Its other entries are
+        reported as trial-wise values.
+    symmetries
+        `symmetries(p)` returns a list of dicts, each a change of parameters that leaves every prediction as it is.
     rugged
-        Whether the likelihood is a field of narrow peaks, so that search and sampling need a far larger effort.
+        Whether the likelihood has very many narrow peaks, so that search and sampling need far more work.
     """
 
     name: str
@@ -130,20 +160,59 @@ class Model:
         return replace(self, parameters=tuple(parameters.values()))
 
     def with_bounds(self, **bounds: tuple[float, float]) -> Self:
-        """This model with other bounds, which are also those of its priors: `with_bounds(alpha=(0, 1))`."""
+        """This model with other bounds, which are also those of its priors.
+
+        Parameters
+        ----------
+        **bounds
+            (low, high) by name, as in `with_bounds(alpha=(0, 1))`.
+
+        Returns
+        -------
+        Model
+            A changed copy.
+        """
         pairs = {name: _pair(f"The range of {name}", pair) for name, pair in bounds.items()}
         return self._changed({name: {"low": low, "high": high} for name, (low, high) in pairs.items()})
 
     def with_fixed(self, **values: float) -> Self:
-        """This model with some parameters fixed: `with_fixed(alpha=1)`. They keep their columns."""
+        """This model with some parameters fixed. They keep their columns.
+
+        Parameters
+        ----------
+        **values
+            Values by name, as in `with_fixed(alpha=1)`.
+
+        Returns
+        -------
+        Model
+            A changed copy.
+        """
         return self.with_bounds(**{name: (value, value) for name, value in values.items()})
 
     def with_shapes(self, **shapes: tuple[float, float]) -> Self:
-        """This model with Beta priors between the bounds: `with_shapes(rate=(2, 5))`. (1, 1) is uniform."""
+        """This model with Beta priors between the bounds.
+
+        Parameters
+        ----------
+        **shapes
+            Two shapes by name, as in `with_shapes(rate=(2, 5))`. (1, 1) is uniform.
+
+        Returns
+        -------
+        Model
+            A changed copy.
+        """
         return self._changed({name: {"shape": shape} for name, shape in shapes.items()})
 
     def narrow(self) -> Self:
-        """This model under the narrow set of priors. Bounds that lie outside their narrow range stay as they are."""
+        """This model under the narrow set of priors. Bounds that lie outside their narrow range stay as they are.
+
+        Returns
+        -------
+        Model
+            A changed copy.
+        """
         overlaps = {p.name: (max(p.low, p.narrow[0]), min(p.high, p.narrow[1])) for p in self.parameters if p.narrow}
         return self.with_bounds(**{name: (low, high) for name, (low, high) in overlaps.items() if low < high})
 
@@ -153,7 +222,18 @@ class Model:
         return {"name": self.name, "parameters": priors}
 
     def array(self, parameters: Any) -> Floats:
-        """Parameters as (..., k), from an array, or from a mapping or table by name (fixed ones may be left out)."""
+        """Check parameters, and put them in the model's order.
+
+        Parameters
+        ----------
+        parameters
+            An array (..., k), or a mapping or table by name, from which fixed ones may be left out.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shape (..., k).
+        """
         if hasattr(parameters, "keys"):
             missing = [p.name for p in self.parameters if p.name not in parameters and p.low < p.high]
             if missing:
@@ -171,23 +251,67 @@ class Model:
         return values
 
     def named(self, parameters: Floats) -> Named:
-        """An array (..., k) as the `p` that the model's functions take, each attribute (..., 1)."""
+        """Parameters as the `p` that the model's functions take.
+
+        Parameters
+        ----------
+        parameters
+            Parameter sets, shape (..., k).
+
+        Returns
+        -------
+        object
+            With an attribute (..., 1) for each parameter.
+        """
         return Names(f"{self.name} parameter", {name: parameters[..., j, None] for j, name in enumerate(self.names)})
 
     def draw(self, n: int, seed: Seed = None) -> Floats:
-        """`n` parameter sets from the prior, (n, k)."""
+        """Draw parameter sets from the prior.
+
+        Parameters
+        ----------
+        n
+            How many.
+        seed
+            A seed or a generator.
+
+        Returns
+        -------
+        numpy.ndarray
+            Shape (n, k).
+        """
         a, b = zip(*(parameter.shape for parameter in self.parameters), strict=True)
         unit = generator(seed).beta(a, b, size=(count("n", n), len(self.parameters)))
         return self.lower + (self.upper - self.lower) * unit
 
     def contains(self, parameters: Floats) -> Booleans:
-        """Which sets of (..., k) lie within the bounds."""
+        """Which parameter sets lie within the bounds.
+
+        Parameters
+        ----------
+        parameters
+            Parameter sets, shape (..., k).
+
+        Returns
+        -------
+        numpy.ndarray
+            Booleans, shape (...).
+        """
         return np.asarray(((self.lower <= parameters) & (parameters <= self.upper)).all(axis=-1))
 
     def equivalents(self, parameters: Floats) -> Floats:
-        """The sets (m, ..., k) that predict as (..., k) does, itself first. Some may lie above the bounds.
+        """The parameter sets that make the same predictions.
 
-        Each periodic parameter takes its least value that is not below its lower bound.
+        Parameters
+        ----------
+        parameters
+            Parameter sets, shape (..., k).
+
+        Returns
+        -------
+        numpy.ndarray
+            Shape (m, ..., k), with the given sets first. Each angle takes its least value that is not below its
+            lower bound, so some may lie above the bounds.
         """
         changes = self.symmetries(self.named(parameters)) if self.symmetries else []
         images = np.stack([parameters] * (1 + len(changes)))
@@ -202,7 +326,17 @@ class Model:
     def canonical(self, parameters: Floats) -> Floats:
         """Of the equivalent sets within the bounds, the least, comparing parameters in the order of their names.
 
-        For the Grover models that is the least (b1, b2, eta). Shape (..., k).
+        For the Grover models that is the least (b1, b2, eta).
+
+        Parameters
+        ----------
+        parameters
+            Parameter sets, shape (..., k).
+
+        Returns
+        -------
+        numpy.ndarray
+            Shape (..., k).
         """
         images = self.equivalents(parameters)
         keys = [images[..., j] for j in np.argsort(self.names)[::-1]]

@@ -1,18 +1,40 @@
-"""`amplearn posterior`."""
+"""`amplearn posterior` and `amplearn regressors`."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from amplearn.agents.choice import Model
+from amplearn.core.errors import InputError, look_up
 from amplearn.core.folder import fingerprint, open_run
 from amplearn.core.report import Report
 from amplearn.experiments.cli.data import DataOptions
 from amplearn.experiments.cli.fitting import FittingOptions, ModelOptions, only_model
 from amplearn.fitting import regressors
+from amplearn.fitting.inference.population import Hyperprior, get_hyperpriors
 from amplearn.fitting.parameters import read_parameters
-from amplearn.fitting.posteriors import import_arviz, posterior
-from amplearn.fitting.reports.posteriors import report_posteriors, report_regressors
+from amplearn.fitting.posteriors import import_arviz, posterior, posterior_settings
+from amplearn.fitting.reports.posteriors import report_regressors
+
+
+def _hyperpriors(model: Model, texts: list[str]) -> dict[str, Hyperprior]:
+    """The preset among `texts`, with the changes [PARAMETER.]FIELD=VALUE made in their order."""
+    presets = [text for text in texts if "=" not in text] or ["default"]
+    if len(presets) > 1:
+        raise InputError(f"--hyperpriors takes one preset, but got {' and '.join(presets)}.")
+    chosen = get_hyperpriors(model, presets[0])
+    for target, value in (text.split("=", 1) for text in texts if "=" in text):
+        parameter, _, field = target.replace("-", "_").rpartition(".")
+        kind = type(look_up("hyperprior field", field, asdict(Hyperprior())))
+        try:
+            change = {field: kind(value)}
+        except ValueError:
+            raise InputError(f'--hyperpriors {target} takes a number, but got "{value}".') from None
+        for name in [parameter] if parameter else chosen:
+            chosen[name] = replace(look_up("pooled parameter", name, chosen), **change)
+    return chosen
 
 
 def posterior_command(
@@ -22,6 +44,7 @@ def posterior_command(
     models: ModelOptions = ModelOptions(),
     draws: int = 1000,
     pool: bool = True,
+    hyperpriors: list[str] | None = None,
     arviz: bool = False,
     options: FittingOptions = FittingOptions(),
     reading: DataOptions = DataOptions(),
@@ -36,23 +59,22 @@ def posterior_command(
         Posterior draws for each person.
     pool
         Also fit the hierarchical model.
+    hyperpriors
+        default or hbayesdm, or a change such as spread_scale=0.5 for every parameter or K.mean=-1 for one. Repeat it
+        for several. The fields are mean, mean_sd, spread_scale, spread_family and link.
     arviz
         Also write people.nc and groups.nc for ArviZ. It needs the arviz extra.
     """
     model, trials = only_model(models), reading.read(data)
     if arviz:
         import_arviz()
-    settings = {"data": fingerprint(trials), "draws": draws, "pool": pool}
+    chosen = _hyperpriors(model, hyperpriors or [])
+    settings = posterior_settings(trials, model, draws, pool, chosen)
     with options.open("posterior", [model], models.gpu, **settings) as (run, resources):
-        posteriors = posterior(trials, model, seed=run.seed, draws=draws, pool=pool, **resources)
-        report = Report(run, f"The parameters of {model.name}")
-        status = report_posteriors(report, posteriors)
+        result = posterior(trials, model, seed=run.seed, draws=draws, pool=pool, hyperpriors=chosen, **resources)
         if arviz:
-            posteriors.to_arviz().to_netcdf(str(run.path / "people.nc"))
-            if posteriors.hierarchy:
-                posteriors.to_arviz(groups=True).to_netcdf(str(run.path / "groups.nc"))
-        report.write()
-    return status
+            result.write_arviz(run.path)
+        return result.write(run)
 
 
 def regressors_command(

@@ -1,6 +1,6 @@
 """`amplearn validate`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,8 @@ from amplearn.experiments.cli.options import WorkerOptions
 from amplearn.fitting import noise_control, recover_models, recover_parameters, simulate_fits
 from amplearn.fitting.comparison.scores import suitable_models
 from amplearn.fitting.parameters import read_parameters
-from amplearn.fitting.reports import validation as reports
+from amplearn.fitting.reports.validation import report_curves
+from amplearn.fitting.validation.recovery import study_settings
 
 validate_command = App(help="Check a comparison on made-up data, where the right answer is known.")
 
@@ -44,7 +45,7 @@ class PeopleOptions:
 
     def settings(self) -> dict[str, Any]:
         """The options as a run records them."""
-        return asdict(self) | {"fits": self.fits and fingerprint(read_parameters(self.fits))}
+        return study_settings(**vars(self))
 
 
 @validate_command.command(sort_key=0)
@@ -99,11 +100,11 @@ def simulate(
             scheme=scheme,
             other_trials=other_trials,
             seed=run.seed,
-            journal=run.path / "journal.sqlite",
+            journal=run.journal,
             **workers.keywords(),
         )
         report = Report(run, "The fitted models, playing freely")
-        reports.report_curves(report, curves, trials["subject"].nunique())
+        report_curves(report, curves, trials["subject"].nunique())
         report.write()
 
 
@@ -117,11 +118,7 @@ def parameters(
     """Parameter recovery: simulate people from one model, and estimate their parameters again."""
     model = only_model(models)
     with options.open("validate parameters", [model], models.gpu, **simulated.settings()) as (run, resources):
-        recovery = recover_parameters(model, seed=run.seed, **vars(simulated), **resources)
-        report = Report(run, f"Parameter recovery for {model.name}")
-        status = reports.report_parameter_recovery(report, recovery)
-        report.write()
-    return status
+        return recover_parameters(model, seed=run.seed, **vars(simulated), **resources).write(run)
 
 
 @validate_command.command(name="models", sort_key=2)
@@ -147,10 +144,7 @@ def confusion(
         recovery = recover_models(
             chosen, seed=run.seed, narrow=narrow, criteria=criteria, **vars(simulated), **resources
         )
-        report = Report(run, "Model recovery")
-        status = reports.report_model_recovery(report, recovery)
-        report.write()
-    return status
+        return recovery.write(run)
 
 
 @validate_command.command(sort_key=3)
@@ -179,8 +173,4 @@ def noise(
     chosen = models.build(suitable_models(trials))
     settings = {"data": fingerprint(trials), "scheme": scheme, "criteria": criteria}
     with options.open("validate noise", chosen, models.gpu, **settings) as (run, resources):
-        control = noise_control(trials, chosen, scheme=scheme, seed=run.seed, criteria=criteria, **resources)
-        report = Report(run, "The comparison on noise")
-        status = reports.report_noise(report, control)
-        report.write()
-    return status
+        return noise_control(trials, chosen, scheme=scheme, seed=run.seed, criteria=criteria, **resources).write(run)

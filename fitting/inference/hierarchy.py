@@ -1,319 +1,357 @@
-"""Partial pooling: each group's population, its people, and differences between groups."""
+"""Partial pooling: run the chains in rounds until they converge, and summarise groups, differences and people."""
 
 import hashlib
 import itertools
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TypedDict
+from collections.abc import Generator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from threadpoolctl import threadpool_limits
 
 from amplearn.agents.choice import Model
-from amplearn.core.checks import Booleans, Floats
+from amplearn.core.checks import Floats
 from amplearn.core.errors import AmplearnError
+from amplearn.core.journal import encode
 from amplearn.core.parallel import Failure, run_tasks, task_seed
+from amplearn.fitting.inference.chains import RUGGED, SMOOTH, Chains, State, Tuning, first_guess
 from amplearn.fitting.inference.pairs import Resources
-from amplearn.fitting.inference.summary import SUMMARY, summarise, summarise_people
+from amplearn.fitting.inference.population import Design, Hyperprior, Scale
+from amplearn.fitting.inference.summary import (
+    CHAIN_SUMMARY,
+    diagnose,
+    gather,
+    has_converged,
+    quantile_error,
+    summarise_chains,
+)
 from amplearn.fitting.likelihood import Likelihood
 
-CONVERGED = 1.05
-_TEAMS, _CHAINS, _DRAWS = 2, 16, 40
-_THINNING = 8
-_DOUBLINGS = 6
-# A round drops the oldest fifth of the draws as warm-up, and keeps every other one of the rest.
-_KEPT = slice(_DRAWS // 5 + 1, None, 2)
-_SETTLED = 1.03  # stricter than CONVERGED, since the teams must agree with each other too
-_PROBIT_LIMIT = 8.0
+DIFFERENT, BORDERLINE, UNRESOLVED, UNCONVERGED = "different", "borderline", "unresolved", "unconverged"
+CHAINS, DRAWS = 32, 128  # of a person, every other draw is kept
+_BORDERLINE_ERRORS = 2
+_WARM_UP = 16, 48, DRAWS  # the sweeps of the first rounds
+_NEARLY_CONVERGED = 1.15  # R-hat
+# These three are for an effort of 1.
+_WANTED_SIZE = 1000  # effective draws
+_LONG_RUN = 2000  # sweeps, after which it is enough to have converged
+_MOST_SWEEPS = 50_000
+_TWO_TEAMS = 40  # sessions, from which it pays to run half of the chains on another core
+_PIECE_SECONDS = 5.0  # the most that a kill costs
+_SAMPLER = 2  # raise it when stored pieces no longer continue one another
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """Draws of each group's population `mean` and `sd` (groups, chains, draws, parameters), in the parameters' units.
+    """The posterior of the hierarchical model.
 
-    `people` summarises each person's partially pooled posterior.
+    Each table has the posterior's `mean`, `sd`, `median` and central 95% interval `lower` to `upper`, then the Monte
+    Carlo standard error `mcse` of that mean, the effective sample sizes `ess_bulk` and `ess_tail`, the rank-normalised
+    `r_hat`, and whether the estimate has `converged`.
+
+    Attributes
+    ----------
+    names, parameters
+        The groups, and the pooled parameters.
+    mean, median, sd
+        Draws (groups, chains, draws, parameters) of each population's mean, median and standard deviation, in the
+        parameters' units.
+    correlation
+        For each pair of groups that share people, draws (chains, draws, parameters) of the correlation between one
+        person's two sessions, on the normal scale.
+    people
+        A row for each subject and free parameter, partially pooled.
+    samples
+        Each subject's pooled draws (n, all parameters). Draw i is from one state of one chain for all of a group.
     """
 
     names: list[str]
     parameters: list[str]
     mean: Floats
+    median: Floats
     sd: Floats
+    correlation: dict[tuple[str, str], Floats]
     people: pd.DataFrame
+    samples: dict[str, Floats]
 
-    @property
+    def _table(self, draws: Floats) -> pd.DataFrame:
+        tables = [summarise_chains(own, self.parameters) for own in draws]
+        return pd.concat(tables, keys=self.names, names=["group"]).reset_index("group").reset_index(drop=True)
+
+    @cached_property
     def groups(self) -> pd.DataFrame:
-        """Each group's mean with its 95% interval, the standard deviation `between_people`, and the chains' `r_hat`."""
-        tables = [
-            pd.DataFrame(summarise(np.concatenate(mean)), columns=SUMMARY).assign(
-                group=name, parameter=self.parameters, between_people=sd.mean(axis=(0, 1)), r_hat=r_hat(mean)
-            )
-            for name, mean, sd in zip(self.names, self.mean, self.sd, strict=True)
-        ]
-        table = pd.concat(tables, ignore_index=True)[["group", "parameter", *SUMMARY, "between_people", "r_hat"]]
-        return table.assign(converged=table["r_hat"] < CONVERGED)
+        """Each population's mean, beside the estimate of its standard deviation `between_people`."""
+        table = self._table(self.mean)
+        table.insert(table.columns.tolist().index("mcse"), "between_people", self.sd.mean(axis=(1, 2)).ravel())
+        return table
+
+    @cached_property
+    def medians(self) -> pd.DataFrame:
+        """Each population's median, which is what hBayesDM reports as its group-level mean."""
+        return self._table(self.median)
+
+    @cached_property
+    def spreads(self) -> pd.DataFrame:
+        """Each population's standard deviation."""
+        return self._table(self.sd)
+
+    @cached_property
+    def correlations(self) -> pd.DataFrame:
+        """The test-retest correlation of each parameter between `group` and `against`, where they share people."""
+        return _by_pair({pair: summarise_chains(draws, self.parameters) for pair, draws in self.correlation.items()})
+
+    def _differences(self, draws: Floats, estimates: pd.DataFrame) -> pd.DataFrame:
+        converged, tables = estimates["converged"].to_numpy().reshape(len(self.names), -1), {}
+        for (i, name), (j, other) in itertools.combinations(enumerate(self.names), 2):
+            difference = draws[i] - draws[j]
+            table = summarise_chains(difference, self.parameters)
+            table["converged"] &= converged[i] & converged[j]
+            for end, share in ("lower", 0.025), ("upper", 0.975):
+                table[f"{end}_mcse"] = quantile_error(np.moveaxis(difference, -1, 0), share)
+            table["positive"] = (difference > 0).mean(axis=(0, 1))
+            tables[name, other] = table.assign(paired=(name, other) in self.correlation, verdict=verdicts(table))
+        return _by_pair(tables, "lower_mcse", "upper_mcse", "positive", "paired", "verdict")
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """The mean of `group` minus that of `against`.
+
+        Beside the usual columns are the Monte Carlo errors `lower_mcse` and `upper_mcse` of the interval's ends, the
+        probability that the difference is `positive`, whether it is `paired`, and a `verdict`: "different" if the
+        interval leaves out zero, "unresolved" if it holds zero, "borderline" if an end is within two Monte Carlo
+        errors of zero, or "unconverged".
+        """
+        return self._differences(self.mean, self.groups)
+
+    @cached_property
+    def median_differences(self) -> pd.DataFrame:
+        """As `differences`, for the medians."""
+        return self._differences(self.median, self.medians)
 
     @property
-    def differences(self) -> pd.DataFrame:
-        """The mean of `group` minus that of `against`, with its 95% interval and the chance that it is `positive`.
-
-        It has `converged` if both means have.
-        """
-        rows = []
-        for (name, mean), (other, other_mean) in itertools.combinations(zip(self.names, self.mean, strict=True), 2):
-            draws = np.concatenate(mean - other_mean)
-            converged = np.maximum(r_hat(mean), r_hat(other_mean)) < CONVERGED
-            columns = zip(self.parameters, summarise(draws), (draws > 0).mean(axis=0), converged, strict=True)
-            rows += [(name, other, parameter, *summary, *rest) for parameter, summary, *rest in columns]
-        return pd.DataFrame(rows, columns=["group", "against", "parameter", *SUMMARY, "positive", "converged"])
+    def populations(self) -> pd.DataFrame:
+        """The parameter and the diagnostics of every estimate about populations."""
+        tables = [self.groups, self.medians, self.spreads, self.correlations, self.differences, self.median_differences]
+        columns = ["parameter", "ess_bulk", "ess_tail", "r_hat", "converged"]
+        return pd.concat([table[columns] for table in tables if len(table)], ignore_index=True)
 
 
-def pooled_parameters(model: Model) -> Booleans:
-    """Angles are left out: they are known only up to symmetries, so a group has no mean of them."""
-    pooled: Booleans = model.free & ~np.isin(model.names, list(model.periods))
-    return pooled
+def _by_pair(tables: Mapping[tuple[str, str], pd.DataFrame], *more: str) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame(columns=["group", "against", "parameter", *CHAIN_SUMMARY, *more])
+    return pd.concat(tables, names=["group", "against"]).reset_index(["group", "against"]).reset_index(drop=True)
 
 
-def _shaped(model: Model) -> list[tuple[int, tuple[float, float]]]:
-    return [(column, parameter.shape) for column, parameter in enumerate(model.parameters) if parameter.shape != (1, 1)]
+def verdicts(table: pd.DataFrame) -> list[str]:
+    """The verdict on each row of a table of differences."""
+    close = [table[end].abs() <= _BORDERLINE_ERRORS * table[f"{end}_mcse"] for end in ("lower", "upper")]
+    cases = [~table["converged"], close[0] | close[1], (table["lower"] > 0) | (table["upper"] < 0)]
+    return list(np.select(cases, [UNCONVERGED, BORDERLINE, DIFFERENT], UNRESOLVED).tolist())
 
 
-def from_probit(model: Model, z: Floats) -> Floats:
-    """The parameters (..., k) that lie at the prior's quantiles Phi(z)."""
-    share: Floats = special.ndtr(z)
-    for column, shape in _shaped(model):
-        share[..., column] = special.betaincinv(*shape, share[..., column])
-    return model.lower + (model.upper - model.lower) * share
+class _Sample(NamedTuple):
+    """One round's draws for one design, with chains and draws on the last two axes."""
+
+    statistics: Floats  # (groups, 3, pooled parameters, ., .): mean, median and standard deviation
+    correlations: Floats  # (pairs of groups, pooled parameters, ., .)
+    z: Floats  # (k, sessions, ., .)
+
+    @classmethod
+    def of(cls, scale: Scale, design: Design, trace: State) -> "_Sample":
+        groups, population = len(design.names), trace.population[scale.pooled]
+        mean, spread = population[:, :groups], population[:, groups : 2 * groups]
+        correlations = np.empty((0, len(mean), *mean.shape[2:]))
+        if design.paired:
+            between = population[:, -1]
+            spread = np.hypot(spread, between[:, None])
+            pairs = itertools.combinations(range(groups), 2)
+            correlations = np.stack([between**2 / (spread[:, i] * spread[:, j]) for i, j in pairs])
+        statistics = np.stack([scale.statistics(j, *own) for j, *own in zip(scale.pooled, mean, spread, strict=True)])
+        return cls(statistics.swapaxes(0, 2), correlations, trace.z)
+
+    def diagnosis(self) -> dict[str, Floats]:
+        """The diagnostics of all that is reported of these populations."""
+        differences = [first[:2] - second[:2] for first, second in itertools.combinations(self.statistics, 2)]
+        parts = self.statistics, self.correlations, *differences
+        return diagnose(np.concatenate([part.reshape(-1, CHAINS, DRAWS) for part in parts]))
 
 
-def _to_probit(model: Model, parameters: Floats) -> Floats:
-    width = model.upper - model.lower
-    share = np.divide(parameters - model.lower, width, out=np.full(parameters.shape, 0.5), where=model.free)
-    for column, shape in _shaped(model):
-        share[..., column] = special.betainc(*shape, share[..., column])
-    return np.asarray(special.ndtri(share).clip(-_PROBIT_LIMIT, _PROBIT_LIMIT))
+def _advance(
+    scale: Scale,
+    design: Design,
+    trials: pd.DataFrame,
+    state: State,
+    tuning: Tuning,
+    sweeps: range,
+    thinning: int,
+    seed: int,
+) -> dict[str, list[Floats]]:
+    """Run some of a round's sweeps. Return the last state, and the draws that fell among them."""
+    chains = Chains(Likelihood(scale.model, trials), scale, design, state, tuning, np.random.default_rng(seed))
+    populations, people = [], []
+    for number in sweeps:
+        chains.sweep(number)
+        if (number + 1) % thinning == 0:
+            now = chains.state
+            populations.append(now.population)
+            if (number + 1) % (2 * thinning) == 0:
+                people.append(np.concatenate([now.z, now.offset], axis=1, dtype=np.float32))
+    stacked = {"populations": populations, "people": people}
+    return {"state": list(chains.state)} | {name: [np.stack(own, -1)] if own else [] for name, own in stacked.items()}
 
 
-def population_moments(model: Model, mean: Floats, spread: Floats) -> tuple[Floats, Floats]:
-    """The mean and standard deviation of the parameters (..., k) in a population that is normal in their probits."""
-    nodes, weights = special.roots_hermitenorm(64)
-    values = from_probit(model, mean + np.multiply.outer(nodes, spread))
-    centre: Floats = np.average(values, axis=0, weights=weights)
-    return centre, np.sqrt(np.average((values - centre) ** 2, axis=0, weights=weights))
+# A design's sampler yields the arguments of `_advance` for each team of chains, and is sent their results.
+_Pieces: TypeAlias = list[tuple[Any, ...]]
+_Results: TypeAlias = list[dict[str, list[Floats]]]
 
 
-class _Team(TypedDict):
-    mean: Floats
-    sd: Floats
-    people: Floats
+def _round(
+    scale: Scale, design: Design, trials: pd.DataFrame, state: State, tuning: Tuning, sweeps: int, seed: int
+) -> Generator[_Pieces, _Results, tuple[State, State]]:
+    """Run a round in pieces that are stored one by one. Return the last state and the draws."""
+    teams, thinning = 2 if len(design.subjects) >= _TWO_TEAMS else 1, max(1, sweeps // DRAWS)
+    states = [State(*parts) for parts in zip(*(np.split(part, teams, axis=-1) for part in state), strict=True)]
+    size = max(1, int(_PIECE_SECONDS * teams / _sweep_seconds(trials, tuning)))
+    pieces = []
+    for start in range(0, sweeps, size):
+        own = range(start, min(start + size, sweeps))
+        seeds = [task_seed(seed, start, team) for team in range(teams)]
+        results = yield [(scale, design, trials, states[i], tuning, own, thinning, seeds[i]) for i in range(teams)]
+        states = [State(*result["state"]) for result in results]
+        pieces.append(results)
+
+    def joined(name: str) -> Floats:
+        by_team = [[draws for results in pieces for draws in results[team][name]] for team in range(teams)]
+        return np.concatenate([np.concatenate(draws, axis=-1) for draws in by_team], axis=-2)
+
+    z, offset = np.split(joined("people"), [len(design.subjects)], axis=1)
+    state = State(*(np.concatenate(parts, axis=-1) for parts in zip(*states, strict=True)))
+    return state, State(z, joined("populations"), offset)
 
 
-def _run_team(model: Model, trials: pd.DataFrame, alone: Floats, thinning: int, seed: int) -> _Team:
-    score, pooled = Likelihood(model, trials), pooled_parameters(model)
-    rng = np.random.default_rng(seed)
-    chains = Chains(lambda z: score(from_probit(model, z)), _to_probit(model, alone), pooled, _CHAINS, rng)
-    chains.sample(_DRAWS // 2, thinning)
-    trace = chains.sample(_DRAWS, thinning)
-    for doubling in range(_DOUBLINGS + 1):
-        if doubling:
-            later = chains.sample(_DRAWS - len(range(_DRAWS)[_KEPT]), thinning << doubling)
-            trace = trace.followed_by(later, _KEPT)
-        mean, sd = (moment[..., pooled] for moment in population_moments(model, trace.mean, trace.spread))
-        if r_hat(mean).max() < _SETTLED:
+def _sweep_seconds(trials: pd.DataFrame, tuning: Tuning) -> float:
+    """The rough CPU time of a sweep of all chains."""
+    sessions = tuning.standard_points.shape[1]
+    return 5e-4 + CHAINS * tuning.plan.evaluations * (3e-9 * len(trials) + 3e-7 * sessions)
+
+
+def _later_draws(trace: State, most: int) -> State:
+    """Up to `most` of each chain's draws, from after the first quarter, in a row."""
+    n = trace.z.shape[-1]
+    kept = np.unique(np.linspace(n // 4, n - 1, most).astype(int))
+    parts = trace.z[..., kept], trace.population[..., 2 * kept + 1], trace.offset[..., kept]
+    return State(*(part.reshape(*part.shape[:2], CHAINS * len(kept)).astype(float) for part in parts))
+
+
+def _sample(
+    scale: Scale, design: Design, trials: pd.DataFrame, alone: Floats, effort: float, seed: int
+) -> Generator[_Pieces, _Results, _Sample]:
+    """Run longer and longer rounds, each with its proposals fitted to the draws before it.
+
+    A round is warm-up, and is dropped, unless its chains nearly agree. Then the next is as long, and joins it.
+    """
+    rng, plan = np.random.default_rng(seed), RUGGED if scale.model.rugged else SMOOTH
+    past = first_guess(scale, design, rng.permutation(alone, axis=2))
+    state = State(*(part[..., :CHAINS] for part in past))
+    sweeps, earlier, spent = _WARM_UP[0], None, 0
+    limit = _MOST_SWEEPS * max(effort, 1 / 4)
+    for number in itertools.count(1):
+        tuning = Tuning.fit(design, past, alone, plan, rng)
+        state, trace = yield from _round(scale, design, trials, state, tuning, sweeps, task_seed(seed, number))
+        spent += sweeps
+        if earlier is not None:
+            trace = State(*(np.concatenate(both, axis=-1)[..., 1::2] for both in zip(earlier, trace, strict=True)))
+            sweeps *= 2
+        past = _later_draws(trace, 8 * plan.components)
+        if number < len(_WARM_UP):
+            sweeps = _WARM_UP[number]
+            continue
+        sample = _Sample.of(scale, design, trace)
+        diagnosis = sample.diagnosis()
+        size = np.nan_to_num(diagnosis["ess_bulk"], nan=1).min()
+        wanted = 0 if spent >= _LONG_RUN * effort else min(_WANTED_SIZE * effort, CHAINS * DRAWS / 2)
+        if has_converged(diagnosis).all() and size >= wanted:
             break
-    return {"mean": mean, "sd": sd, "people": from_probit(model, trace.people)}
+        earlier = trace if diagnosis["r_hat"].max() < _NEARLY_CONVERGED else None
+        if earlier is None:
+            sweeps *= 4 if sweeps < _LONG_RUN else 2
+        if spent + sweeps > limit:
+            break
+    return sample
+
+
+def _run_together(samplers: Mapping[str, Generator[_Pieces, _Results, _Sample]], resources: Resources) -> list[_Sample]:
+    """Run the next pieces of all samplers side by side, until each has ended. Keys hold all that decides a sampler."""
+    waiting, samples = {key: next(sampler) for key, sampler in samplers.items()}, {}
+    for step in itertools.count(1):
+        if not waiting:
+            break
+        tasks = {(key, team): piece for key, pieces in waiting.items() for team, piece in enumerate(pieces)}
+        results = run_tasks(
+            _advance,
+            tasks,
+            seconds=max(
+                len(sweeps) * _sweep_seconds(rows, tuning) for _, _, rows, _, tuning, sweeps, *_ in tasks.values()
+            ),
+            workers=resources["workers"],
+            scheduler=resources["scheduler"],
+            journal=resources["journal"],
+            context=["hierarchy", _SAMPLER, step],
+            description=f"Pooling, step {step}",
+        )
+        finished: dict[str, _Results] = {key: [] for key in waiting}
+        for (key, _), result in results.items():
+            if isinstance(result, Failure):
+                raise AmplearnError(f"Pooling failed: {result.message}")
+            finished[key].append(result)
+        for key, own in finished.items():
+            try:
+                waiting[key] = samplers[key].send(own)
+            except StopIteration as end:
+                samples[key] = end.value
+                del waiting[key]
+    return [samples[key] for key in samplers]
 
 
 def sample_hierarchy(
-    model: Model, groups: Mapping[str, pd.DataFrame], alone: Mapping[str, Floats], seed: int, resources: Resources
+    model: Model,
+    hyperpriors: Mapping[str, Hyperprior],
+    designs: list[Design],
+    trials: pd.DataFrame,
+    alone: Mapping[str, Floats],
+    seed: int,
+    resources: Resources,
 ) -> Hierarchy:
-    """Pool the people within each of `groups`, given as trials. `alone` holds each person's unpooled draws."""
-    subjects = {name: list(trials["subject"].unique()) for name, trials in groups.items()}
-    starts = {name: np.stack([alone[subject] for subject in members]) for name, members in subjects.items()}
-    thinning = max(1, round(_THINNING * resources["effort"]))
-    digests = [hashlib.sha256(start.tobytes()).hexdigest() for start in starts.values()]
-    results = run_tasks(
-        _run_team,
-        {
-            (name, team): (model, trials, starts[name], thinning, task_seed(seed, "hierarchy", name, team))
-            for name, trials in groups.items()
-            for team in range(_TEAMS)
-        },
-        seconds=0.03 * thinning * max(map(len, groups.values())),
-        workers=resources["workers"],
-        scheduler=resources["scheduler"],
-        journal=resources["journal"],
-        context=["hierarchy", model.describe(), seed, thinning, digests],
-        description="Pooling",
-    )
-    teams: dict[str, list[_Team]] = {name: [] for name in groups}
-    for (name, _), result in results.items():
-        if isinstance(result, Failure):
-            raise AmplearnError(f"Pooling the group {name} failed: {result.message}")
-        teams[name].append(result)
-    people = {
-        subject: np.concatenate([np.concatenate(team["people"][row]) for team in teams[name]])
-        for name, members in subjects.items()
-        for row, subject in enumerate(members)
-    }
-    hierarchy = Hierarchy(
-        list(groups),
-        [name for name, pooled in zip(model.names, pooled_parameters(model), strict=True) if pooled],
-        np.stack([np.concatenate([team["mean"] for team in group]) for group in teams.values()]),
-        np.stack([np.concatenate([team["sd"] for team in group]) for group in teams.values()]),
-        summarise_people(model, people),
-    )
-    if not (table := hierarchy.groups)["converged"].all():
-        _log.warning("The hierarchical chains have not converged (R-hat up to %.2f).", table["r_hat"].max())
+    """Pool the people of each design. `alone` holds each subject's unpooled draws, from which the chains start."""
+    scale, samplers = Scale(model, hyperpriors), {}
+    settings = [model.describe(), {name: asdict(own) for name, own in hyperpriors.items()}, float(resources["effort"])]
+    for design in designs:
+        rows = trials[trials["subject"].isin(design.subjects)]
+        starts, own_seed = np.stack([alone[subject] for subject in design.subjects]), task_seed(seed, *design.names)
+        # The draws and their likelihoods stand for the trials and for the code of a user's model.
+        identity = [settings, own_seed, design.group, design.person, starts, Likelihood(model, rows)(starts[:, :16])]
+        key = hashlib.sha256(encode(identity).encode()).hexdigest()[:24]
+        samplers[key] = _sample(scale, design, rows, scale.from_parameters(starts), resources["effort"], own_seed)
+    with threadpool_limits(1):  # the number of threads would change the last bits of the proposals
+        samples = _run_together(samplers, resources)
+
+    correlation, people, draws = {}, {}, {}
+    free = [model.names[column] for column in scale.columns]
+    for design, sample in zip(designs, samples, strict=True):
+        pairs = itertools.combinations(design.names, 2)
+        correlation |= dict(zip(pairs, np.moveaxis(sample.correlations, 1, -1), strict=True))
+        for row, subject in enumerate(design.subjects):
+            own = scale.to_parameters(sample.z[:, row].astype(float))
+            draws[subject] = own.reshape(-1, own.shape[-1])
+            people[subject] = summarise_chains(gather(model, draws[subject]).reshape(own.shape)[..., model.free], free)
+    mean, median, sd = np.concatenate([sample.statistics for sample in samples]).transpose(1, 0, 3, 4, 2)
+    names = [name for design in designs for name in design.names]
+    table = pd.concat(people, names=["subject"]).reset_index("subject").reset_index(drop=True)
+    hierarchy = Hierarchy(names, list(hyperpriors), mean, median, sd, correlation, table, draws)
+    if not (populations := hierarchy.populations)["converged"].all():
+        _log.warning("The hierarchical chains have not converged (R-hat up to %.2f).", populations["r_hat"].max())
     return hierarchy
-
-
-# Markov chains for one group's population and its people.
-#
-# On the probit scale z = Phi^-1((theta - low) / (high - low)), where a flat prior is N(0, 1):
-#
-#     z[person] ~ N(mean, spread^2)        mean ~ N(0, 1)        spread ~ half-N(0, 1)
-#
-# A parameter that is not pooled keeps mean 0 and spread 1. All chains move at once, so z is (people, chains, k).
-
-
-_CANDIDATES = 16
-
-
-@dataclass(frozen=True)
-class Trace:
-    """Draws on the probit scale: `mean` and `spread` (chains, draws, k), `people` (people, chains, draws, k)."""
-
-    mean: Floats
-    spread: Floats
-    people: Floats
-
-    def followed_by(self, later: "Trace", own: slice) -> "Trace":
-        """This trace's draws at `own`, then all those of `later`."""
-        parts = zip(vars(self).values(), vars(later).values(), strict=True)
-        return Trace(*(np.concatenate([old[..., own, :], new], axis=-2) for old, new in parts))
-
-
-class Chains:
-    """`log_likelihood` maps (people, n, k) to (people, n). `alone` (people, draws, k) are the unpooled posteriors."""
-
-    def __init__(
-        self,
-        log_likelihood: Callable[[Floats], Floats],
-        alone: Floats,
-        pooled: Booleans,
-        chains: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self._log_likelihood, self._pooled, self._rng = log_likelihood, pooled, rng
-        self._alone, self._alone_score = alone, log_likelihood(alone)
-        start = rng.integers(alone.shape[1], size=chains)
-        self._z, self._score = alone[:, start], self._alone_score[:, start]
-        self._mean = np.zeros((chains, len(pooled)))
-        self._spread = np.ones_like(self._mean)
-        self._draw_population()
-
-    def sample(self, draws: int, thinning: int) -> Trace:
-        """Keep one sweep in `thinning`. Proposals take their shape from the chains' scatter at the call's start."""
-        self._scatter = self._z.copy()
-        self._population_scatter = np.concatenate([self._mean, np.log(self._spread)], axis=1)
-        kept = []
-        for _ in range(draws):
-            for _ in range(thinning):
-                self._sweep()
-            kept.append((self._mean.copy(), self._spread.copy(), self._z.copy()))
-        return Trace(*(np.stack(part, axis=-2) for part in zip(*kept, strict=True)))
-
-    def _sweep(self) -> None:
-        self._jump_people()
-        self._walk_people()
-        self._redraw_people()
-        self._draw_population()
-        self._move_together()
-
-    def _steps(self, scatter: Floats, smallest: float) -> Floats:
-        """Differences between two chains (the last axis but one) at a log-uniform scale: a symmetric proposal."""
-        chains = scatter.shape[-2]
-        first = self._rng.permutation(chains)
-        second = (first + self._rng.integers(1, chains, size=chains)) % chains
-        # People share the pair of chains, so each needs a sign of their own to be accepted on their own.
-        lots = self._rng.uniform(-1, 1, (*scatter.shape[:-1], 1))
-        scale = np.copysign(smallest ** np.abs(lots), lots)
-        steps: Floats = scale * (scatter.take(first, axis=-2) - scatter.take(second, axis=-2))
-        return steps
-
-    def _accepted(self, log_ratio: Floats) -> Booleans:
-        return -self._rng.standard_exponential(log_ratio.shape) < log_ratio
-
-    def _log_density(self, z: Floats) -> Floats:
-        standard = (z - self._mean) / self._spread
-        squares: Floats = np.einsum("pck,pck->pc", standard, standard)
-        return -0.5 * squares
-
-    def _keep(self, accepted: Booleans, z: Floats, score: Floats) -> None:
-        np.copyto(self._z, z, where=accepted[..., None])
-        np.copyto(self._score, score, where=accepted)
-
-    def _jump_people(self) -> None:
-        """Resample among the current point and some of a person's own draws, which reach every mode."""
-        picks = self._rng.integers(self._alone.shape[1], size=_CANDIDATES)
-        candidates = self._alone[:, picks]
-        # log N(z; mean, spread) - log N(z; 0, 1) is linear in z and z^2.
-        linear, square = self._mean / self._spread**2, (1 - self._spread**-2) / 2
-        current = np.einsum("pck,pck->pc", linear + square * self._z, self._z)
-        weights = candidates @ linear.T + candidates**2 @ square.T - current[:, None]
-        total = np.exp(np.minimum(weights, 50)).cumsum(axis=1)
-        chosen = (total < (self._rng.random(current.shape) * (1 + total[:, -1]))[:, None]).sum(axis=1)
-        people, rows = np.arange(len(current))[:, None], picks[chosen % _CANDIDATES]
-        self._keep(chosen < _CANDIDATES, self._alone[people, rows], self._alone_score[people, rows])
-
-    def _walk_people(self) -> None:
-        z = self._z + self._steps(self._scatter, 0.1)
-        score = self._log_likelihood(z)
-        self._keep(self._accepted(score - self._score + self._log_density(z) - self._log_density(self._z)), z, score)
-
-    def _redraw_people(self) -> None:
-        """Draw some parameters afresh from the population, which suits those that the choices say little about."""
-        fresh = self._mean + self._spread * self._rng.standard_normal(self._z.shape)
-        z = np.where(self._some_parameters(), fresh, self._z)
-        score = self._log_likelihood(z)
-        self._keep(self._accepted(score - self._score), z, score)
-
-    def _some_parameters(self) -> Booleans:
-        """For each chain one parameter, or now and then a few."""
-        lots = self._rng.random(self._mean.shape)
-        return np.asarray(lots <= np.maximum(lots.min(axis=1, keepdims=True), 1 / lots.shape[1]))
-
-    def _draw_population(self) -> None:
-        people = len(self._z)
-        precision = 1 + people / self._spread**2
-        centre = self._z.sum(axis=0) / self._spread**2 / precision
-        np.copyto(self._mean, centre + self._rng.standard_normal(centre.shape) / np.sqrt(precision), where=self._pooled)
-        # Exact under a flat prior on the spread, so only the half-normal is left for the Metropolis test.
-        variance = ((self._z - self._mean) ** 2).sum(axis=0) / self._rng.chisquare(people - 1, self._mean.shape)
-        np.copyto(
-            self._spread, np.sqrt(variance), where=self._pooled & self._accepted((self._spread**2 - variance) / 2)
-        )
-
-    def _move_together(self) -> None:
-        """Shift and stretch the population with its people in it. Gibbs steps alone crawl when the spread is small."""
-        steps = self._steps(self._population_scatter, 0.1)
-        shift, stretch = steps[:, : len(self._pooled)], steps[:, len(self._pooled) :]
-        moved = self._some_parameters()
-        mean, spread = self._mean + shift * moved, self._spread * np.exp(stretch * moved)
-        z = mean + (self._z - self._mean) * (spread / self._spread)
-        score = self._log_likelihood(z)
-        prior = (self._mean**2 - mean**2 + self._spread**2 - spread**2) / 2 + stretch * moved
-        accepted = self._accepted((score - self._score).sum(axis=0) + prior.sum(axis=1))
-        self._keep(accepted, z, score)
-        self._mean[accepted], self._spread[accepted] = mean[accepted], spread[accepted]
-
-
-def r_hat(draws: Floats) -> Floats:
-    """Split R-hat of draws (chains, draws, ...): near 1 when the chains' halves agree."""
-    halves = np.concatenate(np.split(draws, 2, axis=1))
-    within, between = halves.var(axis=1, ddof=1).mean(axis=0), halves.mean(axis=1).var(axis=0, ddof=1)
-    ratio: Floats = np.sqrt(1 - 1 / halves.shape[1] + between / within)
-    return ratio

@@ -1,18 +1,48 @@
-"""Figures and tables of parameter estimates."""
+"""The pages of `amplearn posterior` and `amplearn regressors`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
+from amplearn.agents.choice import Model
 from amplearn.core.figures import literal, panels
 from amplearn.core.report import Report
-from amplearn.fitting.inference.hierarchy import Hierarchy
-from amplearn.fitting.posteriors import Posteriors
+from amplearn.fitting.inference.hierarchy import BORDERLINE, DIFFERENT, UNCONVERGED, Hierarchy
+from amplearn.fitting.inference.population import Hyperprior
+from amplearn.fitting.parameters import DRAWS, POOLED_DRAWS
 from amplearn.fitting.reading.notes import counted, quoted
-from amplearn.fitting.reports.people import label_rows, parameter_panels, report_failures
+from amplearn.fitting.reports.people import explain, label_rows, listed, parameter_panels, report_failures
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DIFFERENCES_SHOWN = 10
+_NAMED_IN_CONCLUSION = 3
 
 
-def people_figure(alone: pd.DataFrame, pooled: pd.DataFrame | None) -> Figure:
+class Tables(Protocol):
+    """What a page shows of a `Posteriors`."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def people(self) -> pd.DataFrame: ...
+    @property
+    def draws(self) -> pd.DataFrame: ...
+    @property
+    def hierarchy(self) -> Hierarchy | None: ...
+    @property
+    def pooled_draws(self) -> pd.DataFrame | None: ...
+    @property
+    def hyperpriors(self) -> Mapping[str, Hyperprior]: ...
+    @property
+    def failures(self) -> pd.DataFrame: ...
+
+
+def people_figure(alone: pd.DataFrame, pooled: pd.DataFrame | None) -> "Figure":
     """Each person's posterior mean and 95% interval, in order of the unpooled means."""
     names = alone["parameter"].unique().tolist()
     figure, axes = parameter_panels(names)
@@ -24,13 +54,14 @@ def people_figure(alone: pd.DataFrame, pooled: pd.DataFrame | None) -> Figure:
             places = np.arange(len(order)) + 0.3 * shift
             (dots,) = panel.plot(places, rows["mean"], ".", markersize=min(7, 2 + 60 / len(order)), label=label)
             width = min(1.5, 60 / len(order))
-            panel.vlines(places, rows["lower"], rows["upper"], dots.get_color(), linewidth=width, alpha=0.4)
+            styles = ["solid" if converged else "dotted" for converged in rows["converged"]]
+            panel.vlines(places, rows["lower"], rows["upper"], dots.get_color(), styles, linewidth=width, alpha=0.4)
         panel.set(xticks=[], xlabel="people")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
-def groups_figure(groups: pd.DataFrame) -> Figure:
+def groups_figure(groups: pd.DataFrame) -> "Figure":
     """Each group's population mean with its 95% interval."""
     names = groups["parameter"].unique().tolist()
     figure, axes = parameter_panels(names, 0.9 + 0.3 * groups["group"].nunique(), sharey=True)
@@ -43,62 +74,171 @@ def groups_figure(groups: pd.DataFrame) -> Figure:
     return figure
 
 
-def _report_hierarchy(report: Report, hierarchy: Hierarchy) -> None:
-    groups, differences = hierarchy.groups, hierarchy.differences
-    report.section("Groups")
-    unsettled = groups[~groups["converged"]]
-    if unsettled.empty:
-        report.finding(f"The hierarchical chains agree: R-hat is at most {groups['r_hat'].max():.3f}.", "good")
-    else:
-        report.finding(
-            f"The chains have not converged for {', '.join(unsettled['parameter'].unique())} (R-hat up to "
-            f"{unsettled['r_hat'].max():.2f}). Raise --effort before you report those group means.",
-            "bad",
-        )
-    report.figure("groups", groups_figure(groups), "Each population's mean and 95% interval, dotted if not converged.")
-    report.table("groups", groups, "The population means, and the standard deviation between people.", rows=60)
+def in_words(model: Model, names: list[str]) -> str:
+    """Parameters as a phrase, each with its meaning if the model gives one."""
+    meanings = {parameter.name: parameter.meaning for parameter in model.parameters}
+    return listed([f"{name} ({meanings[name]})" if meanings[name] else name for name in names])
+
+
+def explain_parameters(report: Report, model: Model) -> None:
+    """Say what the model's free parameters mean."""
+    free = [name for name, free in zip(model.names, model.free, strict=True) if free]
+    report.text(f"A parameter is a number that describes a person. Those of {model.name} are {in_words(model, free)}.")
+
+
+def _conclusion(tables: Tables) -> str:
+    """What the run shows, in one sentence with no term that it does not explain."""
+    model, hierarchy = tables.model, tables.hierarchy
+    sessions = counted(tables.people["subject"].nunique(), "session")
+    if hierarchy is None:
+        return f"The parameters of {model.name} were estimated for {sessions}, each alone, and no groups were compared."
+    differences, unsettled = hierarchy.differences, "repeat it with a larger --effort"
     if differences.empty:
-        return
-    settled = differences[differences["converged"]]
-    clear = settled[(settled["lower"] > 0) | (settled["upper"] < 0)]
+        if hierarchy.populations["converged"].all():
+            return (
+                f"The parameters of {model.name} were estimated for one group of {sessions}, with no other to compare."
+            )
+        return f"The computation has not settled this group's parameters under {model.name}: {unsettled}."
+    found = {str(name): rows["parameter"].unique().tolist() for name, rows in differences.groupby("verdict")}
+    who = f"Under {model.name}, {listed(hierarchy.names) if len(hierarchy.names) == 2 else 'the groups'}"
+    if different := found.get(DIFFERENT):
+        named = in_words(model, different) if len(different) <= _NAMED_IN_CONCLUSION else f"{len(different)} parameters"
+        sentence = f"{who} differ in {named}"
+    elif set(found) == {UNCONVERGED}:
+        return f"The computation has not settled whether the groups differ under {model.name}: {unsettled}."
+    else:
+        sentence = f"{who} show no clear difference"
+    if BORDERLINE in found:
+        sentence += f", with a borderline result for {listed(found[BORDERLINE])}"
+    if UNCONVERGED in found:
+        return f"{sentence}, but the computation has not settled {listed(found[UNCONVERGED])}: {unsettled}."
+    return f"{sentence}." if different else f"{sentence}, which does not mean that they are alike."
+
+
+def _explain_hierarchy(report: Report, hierarchy: Hierarchy) -> None:
+    report.text(
+        "A hierarchical model takes the people of a group as a sample of one population, and estimates that "
+        "population's mean and its standard deviation between people. Each person's estimate is then partially pooled: "
+        "drawn towards the group, the more so the less their own choices say. Hyperpriors are the priors on a "
+        "population."
+    )
+    if hierarchy.correlation:
+        report.text(
+            "Some people have sessions in several groups. Their differences are paired: what is stable in a person is "
+            "set aside. The correlation between two such groups says how stable a parameter is."
+        )
+    report.text(
+        "Each of the sampler's runs is called a chain. R-hat (r_hat) is 1 when the chains agree. The effective sample "
+        "size (ess_bulk, and ess_tail for the interval) is the number of independent draws that they are worth. An "
+        "estimate has converged with an R-hat under 1.05 and both sizes at 400 or more. The Monte Carlo error (mcse) "
+        "is about how far a number would move with another seed."
+    )
+
+
+def _report_differences(report: Report, hierarchy: Hierarchy) -> None:
+    differences = hierarchy.differences
+    report.section("Differences between groups")
+    report.text(
+        "Two groups are called different when the 95% interval of the difference between their means leaves out zero, "
+        "and unresolved when it holds zero. A difference is borderline when the interval ends within two Monte Carlo "
+        "errors of zero, so that another seed could change the answer."
+    )
+    counts = differences["verdict"].value_counts()
     report.finding(
-        f"{len(clear)} of {len(settled)} converged differences between groups have a 95% interval without zero. "
+        f"Of {counted(len(differences), 'comparison')}: {listed([f'{n} {name}' for name, n in counts.items()])}. "
         "The intervals are not corrected for their number."
     )
-    for row in clear.head(10).itertuples():
+    notable = differences[differences["verdict"].isin([DIFFERENT, BORDERLINE])]
+    for row in notable.sort_values("verdict", ascending=False, kind="stable").head(_DIFFERENCES_SHOWN).itertuples():
         report.finding(
-            f"{row.parameter}: {row.group} minus {row.against} is {row.mean:.3g} ({row.lower:.3g} to {row.upper:.3g})."
+            f"{row.parameter}: {row.group} minus {row.against} is {row.mean:.3g} (95% interval {row.lower:.3g} to "
+            f"{row.upper:.3g}{', paired' if row.paired else ''}); {row.verdict}."
         )
-    report.table("differences", differences, "Differences between population means.", rows=60)
+    shown = differences[["group", "against", "parameter", "mean", "lower", "upper", "positive", "verdict"]]
+    report.table(None, shown, "Group minus against. Positive is the probability that this is above zero.", rows=60)
+    report.table("differences", differences, "The same, with the diagnostics.", rows=0)
+    report.table("median_differences", hierarchy.median_differences, "The same for the medians.", rows=0)
+    if hierarchy.correlation:
+        report.table("correlations", hierarchy.correlations, "The correlation between a person's sessions.", rows=60)
 
 
-def report_posteriors(report: Report, posteriors: Posteriors) -> int:
-    """The whole page of `amplearn posterior`. The status is 1 if an estimate is missing or has not converged."""
-    hierarchy = posteriors.hierarchy
-    report.finding(f"Sampled the posterior of {posteriors.model.name} for each person (n = {len(posteriors.samples)}).")
-    if posteriors.model.periods:
+def _report_groups(report: Report, hierarchy: Hierarchy, hyperpriors: Mapping[str, Hyperprior]) -> None:
+    populations = hierarchy.populations
+    r_hat, size = populations["r_hat"].max(), populations[["ess_bulk", "ess_tail"]].min().min()
+    diagnostics = f"R-hat is at most {r_hat:.3f}, and the effective sample size at least {size:,.0f}"
+    report.section("Groups")
+    if unsettled := populations.loc[~populations["converged"], "parameter"].unique().tolist():
+        advice = "Raise --effort before you report them for a group."
+        report.finding(f"The chains have not converged for {listed(unsettled)}: {diagnostics}. {advice}", "bad")
+    else:
+        report.finding(f"The estimates for groups have converged: {diagnostics}.", "good")
+    caption = "Each population's mean and its 95% interval, dotted if it has not converged."
+    report.figure("groups", groups_figure(hierarchy.groups), caption)
+    report.table("groups", hierarchy.groups, "Each population's mean. Lower to upper is its 95% interval.", rows=60)
+    report.table("spreads", hierarchy.spreads, "Each population's standard deviation between people.", rows=0)
+    report.table("medians", hierarchy.medians, "Each population's median, which is what hBayesDM reports.", rows=0)
+    table = pd.DataFrame([{"parameter": name} | asdict(own) for name, own in hyperpriors.items()])
+    report.table("hyperpriors", table, "The hyperpriors, for the methods section.", rows=0)
+
+
+def report_unconverged_people(report: Report, people: pd.DataFrame, kind: str, table: str) -> None:
+    """Say whose estimates of this `kind` have not converged, if anybody's."""
+    if len(unsettled := people.loc[~people["converged"], "subject"].unique()):
+        report.finding(
+            f"For {len(unsettled)} of {counted(people['subject'].nunique(), 'session')} {kind} has not converged, "
+            f"first {quoted(unsettled[0])}. Do not report those (see converged in {table}.csv), or raise --effort.",
+            "bad",
+        )
+
+
+def report_posteriors(report: Report, tables: Tables) -> int:
+    """The page of `amplearn posterior`. The status is 1 if an estimate is missing, or a group's has not converged."""
+    model, hierarchy = tables.model, tables.hierarchy
+    report.finding(_conclusion(tables))
+    report.section("How to read this page")
+    explain_parameters(report, model)
+    explain(report, "prior", "posterior", "interval", "converged")
+    if model.periods:
         report.text(
-            f"{', '.join(posteriors.model.periods)} are angles, known only up to the model's symmetries. They are not "
-            "pooled. Their intervals are taken around the circle, so they can pass the bounds."
+            f"The angles ({listed(list(model.periods))}) are known only up to the model's symmetries, so a group has "
+            "no mean of them. Their intervals are taken around the circle, and can pass the bounds."
         )
     if hierarchy:
-        _report_hierarchy(report, hierarchy)
+        _explain_hierarchy(report, hierarchy)
+        if len(hierarchy.names) > 1:
+            _report_differences(report, hierarchy)
+        _report_groups(report, hierarchy, tables.hyperpriors)
+
     report.section("People")
-    figure = people_figure(posteriors.people, hierarchy.people if hierarchy else None)
-    report.figure("people", figure, "Posterior means and 95% intervals, in the order of the unpooled means.")
-    report.table("people", posteriors.people, "Each person alone, under the model's prior.")
+    report_unconverged_people(report, tables.people, "an unpooled estimate", "people")
     if hierarchy:
+        report_unconverged_people(report, hierarchy.people, "a pooled estimate", "pooled_people")
+    figure = people_figure(tables.people, hierarchy.people if hierarchy else None)
+    report.figure("people", figure, "Posterior means in order, with 95% intervals, dotted if they have not converged.")
+    caption = (
+        "Each person alone. Another seed would move a mean by about mcse, and the draws are worth ess independent ones."
+    )
+    report.table("people", tables.people, caption)
+    report.table(DRAWS, tables.draws, "Each person's unpooled draws.", rows=0)
+    if hierarchy and tables.pooled_draws is not None:
         report.table("pooled_people", hierarchy.people, "Each person, informed by the others of the group.", rows=0)
-    report.table("draws", posteriors.draws, "Each person's unpooled draws, in canonical form.", rows=0)
-    status = report_failures(report, posteriors.failures, "The others are not affected.")
-    return max(status, int(hierarchy is not None and not hierarchy.groups["converged"].all()))
+        report.table(POOLED_DRAWS, tables.pooled_draws, "Each person's pooled draws.", rows=0)
+    status = report_failures(report, tables.failures, "The others are not affected.")
+    return max(status, int(hierarchy is not None and not hierarchy.populations["converged"].all()))
 
 
 _CURVES = "p_chosen", "entropy", "utility", "prediction_error"
 _MODELS_SHOWN = 4
+_REGRESSORS = {
+    "p_chosen and p_1 to p_4": "the probability that the model gave the chosen deck, and each deck, before the choice",
+    "entropy": "how undecided the model was before the choice, from 0 (certain) to 1.39 (all decks alike)",
+    "utility": "what the outcome was worth to the person",
+    "prediction_error": "how much better the outcome was than the chosen deck's value",
+    "psi1 and psi2": "the two angles, in radians, by which the outcome turned the quantum model's state",
+}
 
 
-def values_figure(values: pd.DataFrame) -> Figure:
+def values_figure(values: pd.DataFrame) -> "Figure":
     """One subject's main regressors over the trials, with a line for each model."""
     names = [name for name in _CURVES if name in values and values[name].notna().any()]
     figure, axes = panels(len(names), size=(8.5, 1.5), sharex=True)
@@ -113,16 +253,27 @@ def values_figure(values: pd.DataFrame) -> Figure:
 
 def report_regressors(report: Report, values: pd.DataFrame, subjects: "pd.Series[str]") -> None:
     """The page of `amplearn regressors`. `subjects` are all those in the data."""
-    everyone = subjects.drop_duplicates()
+    everyone, models = subjects.drop_duplicates(), values["model"].unique().tolist()
+    report.finding(
+        f"What {listed(models)} expected and learnt on each trial is ready to be joined to your recordings, for "
+        f"{counted(values['subject'].nunique(), 'subject')}."
+    )
     for model, rows in values.groupby("model", sort=False)["subject"]:
-        report.finding(f"{model}: values for {counted(len(rows), 'trial')} of {counted(rows.nunique(), 'subject')}.")
         if len(absent := everyone[~everyone.isin(rows.unique())]):
             left_out = f"{counted(len(absent), 'subject')} with no {model} fit"
             report.finding(f"Left out {left_out}, first {quoted(absent.iloc[0])}.", "bad")
     report.text(
-        "p_chosen, entropy, p_1 to p_4 and the states of the four decks are from before the choice. utility, "
-        "prediction_error, psi1 and psi2 are what that trial's outcome then caused. Join on subject and trial."
+        "A regressor is a value for each trial that a recording can be related to. Join regressors.csv on subject and "
+        "trial. A missed response has no row, and the trials after it keep their numbers."
     )
+    for names, meaning in _REGRESSORS.items():
+        if names.split()[0] in values:
+            report.text(f"{names}: {meaning}.")
+    report.text("Other columns that end in 1 to 4 are what the model holds about each deck before the choice.")
+    if "converged" in values:
+        explain(report, "posterior", "converged")
+        report.text("Each value is its average over that person's posterior.")
+        report_unconverged_people(report, values, "the posterior", "regressors")
     subject = values["subject"].iloc[0]
     own = values[values["subject"] == subject]
     figure = values_figure(own[own["model"].isin(own["model"].unique()[:_MODELS_SHOWN])])

@@ -1,26 +1,40 @@
-"""Figures, tables and sentences for the checks of a comparison."""
+"""The pages of `amplearn validate`."""
 
 from textwrap import fill
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
+from amplearn.agents.choice import Model
 from amplearn.core.figures import literal, panels
 from amplearn.core.report import Report
+from amplearn.fitting.comparison.scores import Comparison
 from amplearn.fitting.reading.notes import counted
 from amplearn.fitting.reading.sessions import EVERYONE
-from amplearn.fitting.reports.comparison import TITLES, report_tables
-from amplearn.fitting.reports.people import MODELS_SHOWN, label_rows, nats_axis, parameter_panels, report_failures
+from amplearn.fitting.reports.comparison import TITLES, explain_comparison, report_convergence, report_tables
+from amplearn.fitting.reports.people import (
+    MODELS_SHOWN,
+    explain,
+    label_rows,
+    listed,
+    nats_axis,
+    parameter_panels,
+    ratio,
+    report_failures,
+)
+from amplearn.fitting.reports.posteriors import explain_parameters, in_words, report_unconverged_people
 from amplearn.fitting.validation.curves import MEASURES
-from amplearn.fitting.validation.recovery import ModelRecovery, NoiseControl, ParameterRecovery
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _GROUPS_SHOWN = 6
 _POOR_RECOVERY = 0.5
-_TRUTHS = {"random": "chance", "shuffled": "the baseline"}
+_TRUTHS = {"random": "guessing", "shuffled": "the baseline"}
 
 
-def curves_figure(curves: pd.DataFrame, models: list[str]) -> Figure:
+def curves_figure(curves: pd.DataFrame, models: list[str]) -> "Figure":
     """Observed and simulated shares by block, for one group."""
     figure, axes = parameter_panels(list(MEASURES), sharex=True)
     for panel, measure in zip(axes, MEASURES, strict=True):
@@ -51,13 +65,32 @@ def report_curves(report: Report, curves: pd.DataFrame, subjects: int) -> None:
     """The page of `amplearn validate simulate`, for data of so many `subjects`."""
     misfit, people = _misfit(curves), curves["people"].max()
     everyone = misfit[misfit["group"] == EVERYONE]
+    best = everyone.iloc[0]
+    report.finding(
+        f"Left to play by itself, {best['model']}{' comes closest: it' if len(everyone) > 1 else ''} picks each deck "
+        f"about {100 * best['rmse']:.1f} times in 100 more or less often than the people did, and "
+        f"{best['inside']:.0%} of their learning curves' points lie in its usual range."
+    )
+    report.text(
+        "Each person's fitted model played the whole task in their place, and this study was repeated many times. A "
+        "learning curve is the share of trials on which a deck was picked, block by block. The usual range holds 95% "
+        "of the repeats, so about 95% of the points should lie inside it if the model is right. Switching is the share "
+        "of trials with another deck than the one before. A miss (rmse) is the root mean square of simulated minus "
+        "observed shares."
+    )
     for row in everyone.itertuples():
         report.finding(
-            f"{row.model}, playing freely (n = {people}), misses the deck shares by {row.rmse:.3f} and switching by "
-            f"{row.switching_rmse:.3f} (root mean square). {row.inside:.0%} of the shares lie in its 95% range."
+            f"{row.model} (n = {people}) misses the deck shares by {row.rmse:.3f} and switching by "
+            f"{row.switching_rmse:.3f}. {row.inside:.0%} of the shares lie in its usual range."
         )
     if people < subjects:
         report.finding(f"Left out {counted(subjects - people, 'subject')} without a fit of every model.", "bad")
+    if unconverged := curves["unconverged"].max():
+        report.finding(
+            f"The estimates of {counted(unconverged, 'subject')} had not settled, so a miss may be the sampler's and "
+            "not the model's. Repeat `amplearn posterior` with a larger --effort before you conclude anything.",
+            "bad",
+        )
     report.table("misfit", misfit, "Distance from the observed curves.", rows=60)
     closest = everyone["model"].head(MODELS_SHOWN).tolist()
     for number, (group, rows) in enumerate(list(curves.groupby("group", sort=False))[:_GROUPS_SHOWN]):
@@ -66,7 +99,7 @@ def report_curves(report: Report, curves: pd.DataFrame, subjects: int) -> None:
     report.table("curves", curves, "Every model's curves.", rows=0)
 
 
-def recovery_figure(estimates: pd.DataFrame) -> Figure:
+def recovery_figure(estimates: pd.DataFrame) -> "Figure":
     """Estimated against true parameters."""
     figure, axes = parameter_panels(estimates["parameter"].unique().tolist(), 2.7)
     for panel, (_, rows) in zip(axes, estimates.groupby("parameter", sort=False), strict=True):
@@ -78,33 +111,59 @@ def recovery_figure(estimates: pd.DataFrame) -> Figure:
     return figure
 
 
-def report_parameter_recovery(report: Report, recovery: ParameterRecovery) -> int:
+def _recovery_conclusion(model: Model, correlations: "pd.Series[float]") -> str:
+    known = correlations.dropna()
+    if known.empty:
+        return (
+            f"The recovery of {model.name} cannot be judged: too few estimates settled, or the people were all alike."
+        )
+    poor, unknown = known.index[known < _POOR_RECOVERY].tolist(), correlations.index[correlations.isna()].tolist()
+    sentence = f"A study like this tells people apart in {len(known) - len(poor)} of {model.name}'s "
+    sentence += counted(len(correlations), "parameter")
+    if poor:
+        sentence += f", but not in {in_words(model, poor)}"
+    return f"{sentence}; {listed(unknown)} cannot be judged." if unknown else f"{sentence}."
+
+
+def report_parameter_recovery(
+    report: Report, model: Model, summary: pd.DataFrame, estimates: pd.DataFrame, failures: pd.DataFrame
+) -> int:
     """The page of `amplearn validate parameters`, and its exit status."""
-    summary = recovery.summary
-    correlation = summary["posterior_correlation"]
+    correlations = summary.set_index("parameter")["posterior_correlation"]
     report.finding(
-        f"Posterior means of {recovery.model.name} correlate with the truth at {correlation.min():.2f} to "
-        f"{correlation.max():.2f}. The 95% intervals hold it in {summary['coverage'].mean():.0%} of cases."
+        _recovery_conclusion(model, correlations), "bad" if (correlations < _POOR_RECOVERY).any() else "neutral"
     )
-    if poor := summary.loc[correlation < _POOR_RECOVERY, "parameter"].tolist():
-        report.finding(f"Poorly recovered (correlation under {_POOR_RECOVERY}): {', '.join(poor)}.", "bad")
-    report.figure("recovery", recovery_figure(recovery.estimates), "Each simulated person's estimates.")
-    if recovery.model.periods:
+    explain_parameters(report, model)
+    explain(report, "posterior", "interval", "converged")
+    report.text(
+        "People with known parameters were simulated, and their parameters were estimated again: as the one best fit, "
+        f"and as the posterior's mean. A parameter tells people apart if that mean correlates with the truth at "
+        f"{_POOR_RECOVERY} or more. Bias is the mean error, rmse the root-mean-square error, and coverage the share of "
+        "95% intervals that hold the truth. Posteriors that have not converged are left out of these numbers."
+    )
+    if correlations.notna().any():
+        report.finding(
+            f"Posterior means correlate with the truth at {correlations.min():.2f} to {correlations.max():.2f}. "
+            f"The 95% intervals hold it in {summary['coverage'].mean():.0%} of cases."
+        )
+    report_unconverged_people(report, estimates, "an estimate", "estimates")
+    report.figure("recovery", recovery_figure(estimates), "Each simulated person's estimates.")
+    if model.periods:
         report.text(
             "An angle's true value and best fit are shown as their equivalents nearest the posterior mean. That "
             "inflates the correlation, so judge the angles by their error and coverage."
         )
     report.table("recovery", summary, "Recovery of each parameter.", rows=32)
-    report.table("estimates", recovery.estimates, "True and estimated values.", rows=0)
-    return report_failures(report, recovery.failures, "They are left out.")
+    report.table("estimates", estimates, "True and estimated values.", rows=0)
+    return report_failures(report, failures, "They are left out.")
 
 
-def confusion_figure(matrices: dict[str, pd.DataFrame]) -> Figure:
+def confusion_figure(matrices: dict[str, pd.DataFrame]) -> "Figure":
     """A confusion matrix for each score."""
     names = [literal(name) for name in next(iter(matrices.values()))]
     side = 2.2 + 0.24 * len(names)
-    figure, axes = panels(len(matrices) // 2, 2, size=(side, side), sharex=True, sharey=True)
-    for panel, (score, matrix) in zip(axes, matrices.items(), strict=True):
+    figure, axes = panels(-(-len(matrices) // 2), 2, size=(side, side), sharex=True, sharey=True)
+    for panel, (score, matrix) in zip(axes, matrices.items(), strict=False):
         panel.imshow(matrix, cmap="Blues", vmin=0, vmax=1)
         for (row, column), share in np.ndenumerate(matrix.to_numpy()):
             if share >= 0.005:
@@ -117,11 +176,33 @@ def confusion_figure(matrices: dict[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def report_model_recovery(report: Report, recovery: ModelRecovery) -> int:
-    """The page of `amplearn validate models`, and its exit status."""
-    winners, matrices = recovery.winners, {}
+def _confusion_conclusion(winners: pd.DataFrame) -> str:
+    rows = winners[winners["score"] == "log_evidence"]
+    if rows.empty:
+        return "No model could be scored on the simulated people."
+    right, undecided = (rows["winner"] == rows["simulated"]).sum(), rows["winner"].isna().sum()
+    return (
+        f"In {len(rows)} simulated studies the comparison names the model that really "
+        f"made the choices in {right}, a wrong one in {len(rows) - right - undecided}, and none in {undecided}."
+    )
+
+
+def report_model_recovery(
+    report: Report, comparison: Comparison, winners: pd.DataFrame, matrices: dict[str, pd.DataFrame]
+) -> int:
+    """The page of `amplearn validate models`, and its exit status. `matrices` are the confusion matrices by score."""
+    report.finding(_confusion_conclusion(winners))
+    report.text(
+        "A group of people was simulated from each model, and all models were compared on all of them. A model wins a "
+        "person if it has the best score for that person, and a group if it leads every other by a resolved gap. The "
+        "conclusion above is by evidence."
+    )
+    explain_comparison(report)
+    report_convergence(report, comparison.evidence)
+    if not matrices:
+        return report_failures(report, comparison.failures, "They are left out.")
     for score, rows in winners.groupby("score", sort=False):
-        matrices[str(score)] = matrix = recovery.confusion(str(score))
+        matrix = matrices[str(score)]
         won, undecided = (rows["winner"] == rows["simulated"]).sum(), rows["winner"].isna().sum()
         missed = rows[rows["winner"] != rows["simulated"]].groupby("winner")["simulated"]
         mistakes = "".join(f" {winner} wins the people of {', '.join(names)}." for winner, names in missed)
@@ -136,11 +217,11 @@ def report_model_recovery(report: Report, recovery: ModelRecovery) -> int:
     report.table(
         "winners", winners, "The best mean in each simulated group. It wins only if its lead is resolved.", rows=120
     )
-    report_tables(report, recovery.comparison)
-    return report_failures(report, recovery.comparison.failures, "They are left out.")
+    report_tables(report, comparison)
+    return report_failures(report, comparison.failures, "They are left out.")
 
 
-def noise_figure(summary: pd.DataFrame) -> Figure:
+def noise_figure(summary: pd.DataFrame) -> "Figure":
     """Each model's advantage over the truth, which should not be positive."""
     order = summary["model"].unique().tolist()
     figure, axes = panels(1, 2, size=(4.6, 1.7 + 0.3 * len(order)), sharey=True)
@@ -156,16 +237,42 @@ def noise_figure(summary: pd.DataFrame) -> Figure:
     return figure
 
 
-def report_noise(report: Report, control: NoiseControl) -> int:
+def _noise_conclusion(learners: pd.DataFrame) -> str:
+    """Whether the scores that `compare` ranks by were fooled, and whether the best fit was."""
+    sampled = learners["score"].isin(["log_evidence", "held_out"])
+    fooled = learners["lower"] > 0
+    if not sampled.any():
+        return "The computation has not settled what the comparison makes of noise: repeat it with a larger --effort."
+    if names := learners.loc[fooled & sampled, "model"].unique().tolist():
+        return (
+            f"The comparison finds learning by {listed(names)} in choices that hold none, so do not trust its ranking."
+        )
+    sentence = "In choices that hold no learning, the comparison rightly finds none"
+    if names := learners.loc[fooled, "model"].unique().tolist():
+        return f"{sentence}, whereas going by the best fit would have credited {listed(names)}."
+    return f"{sentence}."
+
+
+def report_noise(report: Report, summary: pd.DataFrame, random: Comparison, shuffled: Comparison) -> int:
     """The page of `amplearn validate noise`, and its exit status."""
-    summary = control.summary
     learners = summary[summary["model"] != "baseline"].dropna(subset="advantage")
+    report.finding(_noise_conclusion(learners))
+    report.text(
+        "The models were compared on random choices, where nothing should beat guessing, and on each person's own "
+        "choices shuffled, where nothing should beat the baseline, which knows a person's favourite decks and learns "
+        "nothing. A score has been fooled if its whole interval lies above zero."
+    )
+    explain(report, "likelihood", "evidence", "nats", "held-out score", "criteria", "interval", "converged")
+    if left_out := sum((~each.evidence["held_out_converged"].eq(True)).sum() for each in (random, shuffled)):
+        report.finding(f"{left_out} of {2 * len(random.evidence)} estimates have not converged, and are left out.")
     for (noise, score), rows in learners.groupby(["noise", "score"], sort=False):
         best = rows.sort_values("advantage").iloc[-1]
+        factor = "a Bayes factor" if score == "log_evidence" else "a factor"
+        interval = f"; 95% interval {best['lower']:+.2f} to {best['upper']:+.2f} nats" if best["people"] > 1 else ""
         report.finding(
             f"On {noise} choices, by {TITLES[str(score)]}, the best learning model is {best['model']}: "
-            f"{best['advantage']:+.2f} nats a person against {_TRUTHS[str(noise)]}"
-            + (f" (95% interval {best['lower']:+.2f} to {best['upper']:+.2f})." if best["people"] > 1 else "."),
+            f"{best['advantage']:+.2f} nats a person against {_TRUTHS[str(noise)]} "
+            f"({factor} of {ratio(best['advantage'])}{interval}).",
             "bad" if best["lower"] > 0 else "neutral" if best["advantage"] > 0 else "good",
         )
     report.figure(
@@ -175,8 +282,6 @@ def report_noise(report: Report, control: NoiseControl) -> int:
         "AICc and BIC are divided by -2. The axis is logarithmic beyond 2 nats.",
     )
     report.table("noise", summary, "The same numbers.", rows=0)
-    report_tables(report, control.random, "random_")
-    report_tables(report, control.shuffled, "shuffled_")
-    return report_failures(
-        report, pd.concat([control.random.failures, control.shuffled.failures]), "They are left out."
-    )
+    report_tables(report, random, "random_")
+    report_tables(report, shuffled, "shuffled_")
+    return report_failures(report, pd.concat([random.failures, shuffled.failures]), "They are left out.")

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.choice import Model, get_models, simulate, trial_values
+from amplearn.agents.choice import Model, get_models, simulate
 from amplearn.agents.choice.model import DECKS
 from amplearn.core.checks import Booleans, Floats, Integers, count
 from amplearn.core.errors import AmplearnError, InputError
 from amplearn.core.folder import fingerprint
 from amplearn.core.parallel import Failure, Scheduler, run_tasks, task_seed
 from amplearn.fitting.comparison.groups import by_group
-from amplearn.fitting.inference.pairs import Models, settled_seed
+from amplearn.fitting.inference.pairs import Models, run_settings, settled_seed
 from amplearn.fitting.likelihood import program_of
 from amplearn.fitting.parameters import ParameterSource, estimates_of, read_parameters
 from amplearn.fitting.reading import read_trials
@@ -30,7 +30,6 @@ from amplearn.fitting.validation.sessions import dealer
 MEASURES = "deck A", "deck B", "deck C", "deck D", "good decks", "switches"
 MAX_RUNS = 10_000
 _SESSIONS_AT_ONCE = 2_000
-_PROBED_TRIALS = 200
 _KEYS = "model", "group", "trial", "measure"
 
 
@@ -62,13 +61,6 @@ def _play(
     gains, losses = map(np.concatenate, zip(*(deal(rng) for _ in range(runs)), strict=True))
     decks, _, _ = simulate(model, np.concatenate(parameters), gains, losses, trials=made.shape[1], seed=rng)
     return measure(np.where(made, decks.reshape(runs, *made.shape), -1))
-
-
-def _behaviour(model: Model, parameters: Floats, trials: pd.DataFrame) -> str:
-    """A digest of the parameters and of what the model does with them, which changes when a user edits the model."""
-    rows = trials.head(_PROBED_TRIALS)
-    values = trial_values(model, parameters[0], rows["deck"] - 1, rows["gain"], rows["loss"])
-    return hashlib.sha256(parameters.tobytes() + values["p_chosen"].astype(np.float32).tobytes()).hexdigest()
 
 
 def simulate_fits(
@@ -137,16 +129,17 @@ def simulate_fits(
     groups = {name: people.index.isin(rows.index) for name, rows in by_group(people)}
     measure, deal = partial(_shares, members=np.array(list(groups.values())), block=block), dealer(trials, scheme)
     step = max(1, _SESSIONS_AT_ONCE // len(people))
-    tasks, behaviours = {}, []
+    tasks, digest = {}, hashlib.sha256()
     for model, estimates in fitted.items():
         draws = np.moveaxis(estimates.thinned(runs).values, 1, 0)
-        behaviours.append(_behaviour(model, draws, trials))
+        digest.update(draws.tobytes())
         for first in range(0, runs, step):
             if len(draws) == 1:
                 own = np.broadcast_to(draws, (min(step, runs - first), *draws.shape[1:]))
             else:
                 own = draws.take(range(first, min(first + step, runs)), axis=0, mode="wrap")
             tasks[model.name, first] = model, own, deal, made, measure, task_seed(seed, first)
+    inputs = fingerprint(trials), digest.hexdigest(), run_settings(chosen, 1, False)
     results = run_tasks(
         _play,
         tasks,
@@ -154,7 +147,7 @@ def simulate_fits(
         workers=workers,
         scheduler=scheduler,
         journal=journal,
-        context=["simulate", fingerprint(trials), behaviours, runs, block, scheme, seed],
+        context=["simulate", *inputs, runs, block, scheme, seed],
         description="Simulating",
     )
 

@@ -1,7 +1,7 @@
 """Recovery: simulate people whose model and parameters are known, and see what the analysis gives back."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Unpack
 
 import numpy as np
@@ -11,11 +11,14 @@ from amplearn.agents.choice import Model, get_model, get_models
 from amplearn.agents.choice.model import DECKS
 from amplearn.core.checks import count
 from amplearn.core.errors import InputError, look_up
+from amplearn.core.folder import fingerprint
 from amplearn.core.parallel import task_seed
+from amplearn.core.report import Origin, Report, Reported
 from amplearn.fitting.comparison.groups import UNRESOLVED, margin
 from amplearn.fitting.comparison.scores import Comparison, compare, suitable_models
-from amplearn.fitting.inference.pairs import Models, Resources, settled_seed
+from amplearn.fitting.inference.pairs import Models, Resources, run_settings, settled_seed
 from amplearn.fitting.inference.summary import gather, nearest_equivalent
+from amplearn.fitting.parameters import ParameterSource, read_parameters
 from amplearn.fitting.posteriors import posterior
 from amplearn.fitting.reading import read_trials
 from amplearn.fitting.reading.sessions import EVERYONE
@@ -24,31 +27,76 @@ from amplearn.fitting.search import fit
 from amplearn.fitting.validation.sessions import random_choices, shuffled_choices, simulate_people
 
 
-@dataclass(frozen=True)
-class ParameterRecovery:
-    """`estimates` has a row for each person and free parameter: `true`, the best `fit` and the posterior's summary.
+def study_settings(people: int, trials: int, scheme: int, fits: ParameterSource | None) -> dict[str, object]:
+    """What a run folder records of a simulated study."""
+    digest = None if fits is None else fingerprint(read_parameters(fits))
+    return {"people": people, "trials": trials, "scheme": scheme, "fits": digest}
 
-    Of a Grover learner's equivalent angles, `true` and `fit` are those nearest the posterior's centre.
+
+def _work_settings(models: Sequence[Model], resources: Resources) -> dict[str, object]:
+    return run_settings(models, resources.get("effort", 1.0), resources.get("gpu", False))
+
+
+@dataclass(frozen=True)
+class ParameterRecovery(Reported):
+    """What `recover_parameters` returns. `save` writes the tables and the page.
+
+    Attributes
+    ----------
+    model : Model
+        The model that was simulated and fitted.
+    estimates : pandas.DataFrame
+        A row for each person and free parameter: the `true` value, the best `fit`, and the posterior's columns as in
+        `Posteriors.people`. Of equivalent angles, `true` and `fit` are those nearest the posterior's centre.
+    failures : pandas.DataFrame
+        Who has no estimate, and why.
+    seed : int
+        The seed that was used.
+    settings : mapping
+        What else decided the result, as `run.json` records it.
     """
 
     model: Model
     estimates: pd.DataFrame
     failures: pd.DataFrame
     seed: int
+    settings: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def summary(self) -> pd.DataFrame:
-        """Correlation with the truth, bias and root-mean-square error of both estimates, and the 95% coverage."""
+        """A row for each parameter: both estimates' correlation with the truth, bias and root-mean-square error.
+
+        `coverage` is the share of 95% intervals that hold the truth. The posterior's columns leave out the people whose
+        estimate is `unconverged`.
+        """
         rows = []
         for parameter, table in self.estimates.groupby("parameter", sort=False):
-            true, row = table["true"], {"parameter": parameter}
-            for estimator, estimate in (("fit", table["fit"]), ("posterior", table["mean"])):
-                with np.errstate(invalid="ignore", divide="ignore"):  # a constant has no correlation
-                    row[f"{estimator}_correlation"] = estimate.corr(true)
+            converged, row = table[table["converged"]], {"parameter": parameter}
+            for estimator, estimate in (("fit", table["fit"].dropna()), ("posterior", converged["mean"])):
+                true = table["true"][estimate.index]
+                varies = min(true.nunique(), estimate.nunique()) > 1
+                row[f"{estimator}_correlation"] = estimate.corr(true) if varies else np.nan
                 row[f"{estimator}_bias"] = (estimate - true).mean()
                 row[f"{estimator}_rmse"] = np.sqrt(((estimate - true) ** 2).mean())
-            rows.append(row | {"coverage": true.between(table["lower"], table["upper"]).mean()})
+            coverage = converged["true"].between(converged["lower"], converged["upper"]).mean()
+            rows.append(row | {"coverage": coverage, "unconverged": len(table) - len(converged)})
         return pd.DataFrame(rows)
+
+    @property
+    def title(self) -> str:
+        """The heading of the page."""
+        return f"Parameter recovery for {self.model.name}"
+
+    @property
+    def origin(self) -> Origin:
+        """The command that gives this result, with its settings and seed."""
+        return Origin("validate parameters", self.settings, self.seed)
+
+    def describe(self, report: Report) -> int:
+        """Add the findings, tables and figures to `report`. Return 1 if an estimate failed, and otherwise 0."""
+        from amplearn.fitting.reports.validation import report_parameter_recovery
+
+        return report_parameter_recovery(report, self.model, self.summary, self.estimates, self.failures)
 
 
 def recover_parameters(
@@ -57,11 +105,25 @@ def recover_parameters(
     people: int = 50,
     trials: int = 100,
     scheme: int = 1,
-    fits: pd.DataFrame | str | Path | None = None,
+    fits: ParameterSource | None = None,
     seed: int | None = None,
     **resources: Unpack[Resources],
 ) -> ParameterRecovery:
-    """Fit and sample people made by `simulate_people`. `resources` are as `compare` takes them."""
+    """Simulate people from one model, and estimate their parameters again, by best fit and by posterior.
+
+    Parameters
+    ----------
+    model
+        A model, or its name.
+    people, trials, scheme, fits
+        The simulated study, as `simulate_people` takes it.
+    seed, **resources
+        As for `fit`: `effort`, `workers`, `scheduler`, `journal` and `gpu`.
+
+    Returns
+    -------
+    ParameterRecovery
+    """
     model, seed = get_model(model), settled_seed(seed)
     count("people", people, minimum=3)
     sessions, truth = simulate_people(model, people=people, trials=trials, scheme=scheme, fits=fits, seed=seed)
@@ -77,17 +139,38 @@ def recover_parameters(
     estimates.insert(2, "true", np.concatenate(aligned)[:, 0])
     estimates.insert(3, "fit", np.concatenate(aligned)[:, 1])
     failures = pd.concat([sampled.failures, fitted.loc[fitted["error"] != "", ["subject", "error"]]], ignore_index=True)
-    return ParameterRecovery(model, estimates, failures, seed)
+    settings = study_settings(people, trials, scheme, fits) | _work_settings([model], resources)
+    return ParameterRecovery(model, estimates, failures, seed, settings)
 
 
 @dataclass(frozen=True)
-class ModelRecovery:
-    """A comparison in which each `group` holds the people simulated from the model of that name."""
+class ModelRecovery(Reported):
+    """What `recover_models` returns. `save` writes the tables and the page.
+
+    Attributes
+    ----------
+    comparison : Comparison
+        Each of its groups holds the people simulated from the model of that name.
+    settings : mapping
+        What decided the result besides the seed, as `run.json` records it.
+    """
 
     comparison: Comparison
+    settings: Mapping[str, object] = field(default_factory=dict)
 
     def confusion(self, score: str = "log_evidence") -> pd.DataFrame:
-        """The share of each simulated model's people (rows) that each model (columns) wins by `score`."""
+        """The share of each simulated model's people that each model wins.
+
+        Parameters
+        ----------
+        score
+            "log_evidence", "held_out", either with "narrow_" before it, "aicc" or "bic".
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each simulated model, and a column for each winner.
+        """
         ranking = self.comparison.ranking
         rows = look_up("score", score, {str(name): rows for name, rows in ranking.groupby("score", sort=False)})
         shares = rows.assign(share=rows["wins"] / rows["people"]).pivot(index="group", columns="model", values="share")
@@ -105,6 +188,23 @@ class ModelRecovery:
         table = best[["group", "score", "model"]].rename(columns={"group": "simulated", "model": "first"})
         return table.assign(winner=table["first"].mask(best["verdict"] == UNRESOLVED))
 
+    @property
+    def title(self) -> str:
+        """The heading of the page."""
+        return "Model recovery"
+
+    @property
+    def origin(self) -> Origin:
+        """The command that gives this result, with its settings and seed."""
+        return Origin("validate models", self.settings, self.comparison.seed)
+
+    def describe(self, report: Report) -> int:
+        """Add the findings, tables and figures to `report`. Return 1 if an estimate failed, and otherwise 0."""
+        from amplearn.fitting.reports.validation import report_model_recovery
+
+        matrices = {score: self.confusion(score) for score in self.winners["score"].unique()}
+        return report_model_recovery(report, self.comparison, self.winners, matrices)
+
 
 def recover_models(
     models: Models,
@@ -112,13 +212,29 @@ def recover_models(
     people: int = 50,
     trials: int = 100,
     scheme: int = 1,
-    fits: pd.DataFrame | str | Path | None = None,
+    fits: ParameterSource | None = None,
     seed: int | None = None,
     narrow: bool = True,
     criteria: bool = True,
     **resources: Unpack[Resources],
 ) -> ModelRecovery:
-    """Make `people` from each model with `simulate_people`, and `compare` all the models on all of them."""
+    """Simulate people from each model, and `compare` all the models on all of them.
+
+    Parameters
+    ----------
+    models
+        Two or more models, or their names.
+    people, trials, scheme, fits
+        The simulated study, as `simulate_people` takes it. Each model gets so many people.
+    narrow, criteria
+        As for `compare`.
+    seed, **resources
+        As for `fit`: `effort`, `workers`, `scheduler`, `journal` and `gpu`.
+
+    Returns
+    -------
+    ModelRecovery
+    """
     chosen, seed = get_models(models), settled_seed(seed)
     if len(chosen) < 2:
         raise InputError("Model recovery needs two or more models.")
@@ -128,26 +244,40 @@ def recover_models(
         sessions, _ = simulate_people(model, people=people, trials=trials, scheme=scheme, fits=fits, seed=own_seed)
         groups.append(sessions.assign(subject=f"{model.name} " + sessions["subject"], group=model.name))
     everyone = pd.concat(groups, ignore_index=True)
-    return ModelRecovery(compare(everyone, chosen, seed=seed, narrow=narrow, criteria=criteria, **resources))
+    comparison = compare(everyone, chosen, seed=seed, narrow=narrow, criteria=criteria, **resources)
+    settings = study_settings(people, trials, scheme, fits) | {"narrow": narrow, "criteria": criteria}
+    return ModelRecovery(comparison, settings | _work_settings(chosen, resources))
 
 
 @dataclass(frozen=True)
-class NoiseControl:
-    """One comparison on uniformly `random` choices, and one on each person's own choices `shuffled`."""
+class NoiseControl(Reported):
+    """What `noise_control` returns. `save` writes the tables and the page.
+
+    Attributes
+    ----------
+    random, shuffled : Comparison
+        On uniformly random choices, and on each person's own choices in random order.
+    settings : mapping
+        What decided the result besides the seed, as `run.json` records it.
+    """
 
     random: Comparison
     shuffled: Comparison
+    settings: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def summary(self) -> pd.DataFrame:
         """Each score's mean `advantage` over the truth in nats a person, with its 95% interval.
 
-        The truth is chance for random choices, and the baseline for shuffled ones, which keep deck preferences.
+        The truth is guessing for random choices, and the baseline for shuffled ones, which keep deck preferences.
+        Estimates that have not converged are left out of a sampled score's `people`.
         """
         rows = []
         for noise, comparison in (("random", self.random), ("shuffled", self.shuffled)):
             table = comparison.evidence.set_index(["model", "subject"])
             nats = table.filter(["log_evidence", "held_out", "log_likelihood"]).join(table.filter(["aicc", "bic"]) / -2)
+            for score, flag in ("log_evidence", "converged"), ("held_out", "held_out_converged"):
+                nats[score] = nats[score].where(table[flag].eq(True))
             if noise == "random":
                 scored = pd.DataFrame(dict.fromkeys(nats, table["trials"]))
                 scored["held_out"] -= table["trials"] // 2
@@ -161,6 +291,22 @@ class NoiseControl:
                     rows.append((noise, model, score, len(values), mean, mean - reach, mean + reach))
         return pd.DataFrame(rows, columns=["noise", "model", "score", "people", "advantage", "lower", "upper"])
 
+    @property
+    def title(self) -> str:
+        """The heading of the page."""
+        return "The comparison on noise"
+
+    @property
+    def origin(self) -> Origin:
+        """The command that gives this result, with its settings and seed."""
+        return Origin("validate noise", self.settings, self.random.seed)
+
+    def describe(self, report: Report) -> int:
+        """Add the findings, tables and figures to `report`. Return 1 if an estimate failed, and otherwise 0."""
+        from amplearn.fitting.reports.validation import report_noise
+
+        return report_noise(report, self.summary, self.random, self.shuffled)
+
 
 def noise_control(
     trials: Source,
@@ -173,14 +319,31 @@ def noise_control(
 ) -> NoiseControl:
     """`compare` the models and the baseline on noise with the people, lengths and payoffs of `trials`.
 
-    Random choices draw from an Iowa payoff `scheme`, or else from the cards that the people saw.
+    Parameters
+    ----------
+    trials
+        The real sessions, as `read_trials` takes them.
+    models
+        By default all that the trials suit.
+    scheme
+        The Iowa payoff scheme for the random choices: 1, 2 or 3. By default, the cards that the people saw.
+    criteria
+        As for `compare`.
+    seed, **resources
+        As for `fit`: `effort`, `workers`, `scheduler`, `journal` and `gpu`.
+
+    Returns
+    -------
+    NoiseControl
     """
     trials, seed = read_trials(trials), settled_seed(seed)
     chosen = get_models(suitable_models(trials) if models is None else models)
+    settings = {"data": fingerprint(trials), "scheme": scheme, "criteria": criteria} | _work_settings(chosen, resources)
     if all(model.name != "baseline" for model in chosen):
         chosen = [*chosen, get_model("baseline")]
     rng = np.random.default_rng(seed)
     noises = random_choices(trials, scheme, rng), shuffled_choices(trials, rng)
-    return NoiseControl(
-        *(compare(noise, chosen, seed=seed, narrow=False, criteria=criteria, **resources) for noise in noises)
+    random, shuffled = (
+        compare(each, chosen, seed=seed, narrow=False, criteria=criteria, **resources) for each in noises
     )
+    return NoiseControl(random, shuffled, settings)

@@ -63,10 +63,20 @@ def test_means_by_block_and_group(monkeypatch, chunk):
     # Each parameter is a share of what is left: (0.1, 0.3, 0.3, 0.3) for a, and a quarter each for b.
     fits = pd.DataFrame([[0.1, 1 / 3, 0.5], [0.25, 1 / 3, 0.5], [np.nan] * 3], columns=get_model("baseline").names)
     fits = fits.assign(subject=["a", "b", "failed"], model="baseline", log_likelihood=[-1, -1, np.nan])
-    table = trialwise.choices_by_block(trials, fits).fillna({"group": "all"}).set_index(["group", "first_trial", "deck"])
+    table = (
+        trialwise.choices_by_block(trials, fits).fillna({"group": "all"}).set_index(["group", "first_trial", "deck"])
+    )
 
     columns = ["last_trial", "subjects", "observed", "predicted"]
     assert table.loc[("all", 1, "A"), columns].tolist() == pytest.approx([10, 2, (0.2 + 1) / 2, (0.1 + 0.25) / 2])
     assert table.loc[("all", 1, "A"), "standard_error"] == pytest.approx(0.4)
     assert table.loc[("all", 11, "D"), columns].tolist() == pytest.approx([12, 1, 0.5, 0.3])
     assert table.loc[("y", 1, "B"), columns].tolist() == pytest.approx([10, 1, 0, 0.25])
+
+
+def test_a_missed_response_keeps_its_trial_number(tmp_path):
+    rows = ["deck,gain,loss", "1,100,0", "2,100,0", ",,", "3,50,0", "4,50,0", "1,100,250"]
+    (tmp_path / "p1.csv").write_text("".join(f"{'subject' if i == 0 else 'p1'},{row}\n" for i, row in enumerate(rows)))
+    fits = pd.DataFrame({"subject": ["p1"], "model": "evl-delta-tic", "rate": 1, "loss_attention": 0, "consistency": 1})
+    for source in tmp_path / "p1.csv", read_trials(tmp_path / "p1.csv"):
+        assert regressors(source, fits)[["trial", "deck"]].to_numpy().T.tolist() == [[1, 2, 4, 5, 6], [1, 2, 3, 4, 1]]

@@ -1,4 +1,4 @@
-"""Made-up sessions, and the models that have no published fits as plain loops written from their equations."""
+"""Made-up sessions, and the choice models as plain loops written from their equations."""
 
 import math
 
@@ -61,4 +61,28 @@ def qsl(trials, eta, alpha, gain_weight, loss_weight, b1, b2):
         oracle = np.diag(np.where(np.arange(4) == deck, np.exp(1j * psi1), 1))
         z = ((1 - np.exp(1j * psi2)) * np.outer(z, z.conj()) - np.eye(4)) @ oracle @ z
         z /= np.linalg.norm(z)
+    return total
+
+
+def composed(name, trials, **p):
+    """The twelve models named UTILITY-LEARNING-CHOICE."""
+    family, learning, choice = name.split("-")
+    value, habit, total = [0.0] * 4, [0.0] * 4, 0.0
+    for completed, (deck, gain, loss) in enumerate(_rows(trials)):
+        sharpness = 3 ** p["consistency"] - 1 if choice == "tic" else (completed / 10) ** p["consistency"]
+        weight = p.get("weight", 1)
+        total += _log_softmax([sharpness * (weight * value[j] + (1 - weight) * habit[j]) for j in range(4)], deck)
+        x = gain - loss
+        if family == "evl":
+            u = (1 - p["loss_attention"]) * gain - p["loss_attention"] * loss
+        else:
+            u = x ** p["alpha"] if x >= 0 else -p["loss_weight"] * (-x) ** p["alpha"]
+        if learning == "delta":
+            value[deck] += p["rate"] * (u - value[deck])
+        else:
+            value = [p["rate"] * each for each in value]
+            value[deck] += u
+        if family == "vpp":
+            habit = [p["persistence_decay"] * each for each in habit]
+            habit[deck] += p["persistence_gain"] if x >= 0 else p["persistence_loss"]
     return total

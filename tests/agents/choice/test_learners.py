@@ -19,6 +19,31 @@ def test_values_agree_with_a_plain_loop(name):
     np.testing.assert_allclose(np.log(found + 1e-20).sum(axis=1), expected, rtol=0, atol=1e-7)
 
 
+@pytest.mark.parametrize("name", [name for name in model_names()[:17] if "-" in name])
+def test_composed_models_agree_with_a_plain_loop(name):
+    rows, model = loops.session(1, 25), get_model(name)
+    draws = model.narrow().draw(10, seed=2)
+    found = trial_values(name, draws, rows["deck"] - 1, rows["gain"], rows["loss"])["p_chosen"]
+    expected = [loops.composed(name, rows, **dict(zip(model.names, own, strict=True))) for own in draws.tolist()]
+    np.testing.assert_allclose(np.log(found + 1e-20).sum(axis=1), expected, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "drives"),
+    [
+        # u is 0.75 and then 0.75 - 0.25 * 2 = 0.25, so V is 0.375 and then 0.3125. The sharpness is 3^1 - 1.
+        ("evl-delta-tic", [0.5, 0.25, 1], [0.75, 0.625]),
+        # V is 0.75 and then 0.375 + 0.25. The sharpness is (1 / 10)^2 and then (2 / 10)^2.
+        ("evl-decay-tdc", [0.5, 0.25, 2], [0.0075, 0.025]),
+        # u is 1 and then -3, so V is 0.5 and then -1.25. S is 2 and then 1 - 4. They count a quarter and three.
+        ("vpp-delta-tic", [0.5, 0.7, 1, 3, 0.5, 2, -4, 0.25], [3.25, -5.125]),
+    ],
+)
+def test_three_trials_worked_out_on_paper(name, parameters, drives):
+    found = trial_values(name, parameters, [0, 0, 0], [100, 100, 100], [0, 200, 0])["p_chosen"]
+    assert found == pytest.approx([0.25, *(1 / (1 + 3 * np.exp(-np.array(drives))))])
+
+
 def test_states_are_from_before_the_choice_and_reactions_from_after():
     values = trial_values("pvl-delta-tic", [0.5, 0.5, 1, 2], [0, 0, 1], [400, 100, 50], [0, 200, 0])
     np.testing.assert_allclose(values["utility"], [2, -2, 0.5**0.5])

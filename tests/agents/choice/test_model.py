@@ -10,7 +10,7 @@ from amplearn.core.errors import InputError
 from tests.agents.choice.loops import session
 
 
-def chances(model, parameters):
+def probabilities(model, parameters):
     rows = session(0, 12)
     return trial_values(model, parameters, rows["deck"] - 1, rows["gain"], rows["loss"])["p_chosen"]
 
@@ -20,7 +20,9 @@ def test_there_are_17_models_and_each_survives_a_pickle():
     assert [len(model.names) for model in models] == [6, 10] + [3] * 4 + [4] * 4 + [8] * 4 + [5, 5, 3]
     for model in models:
         draws = model.draw(3, seed=0)
-        np.testing.assert_array_equal(chances(pickle.loads(pickle.dumps(model)), draws), chances(model, draws))
+        np.testing.assert_array_equal(
+            probabilities(pickle.loads(pickle.dumps(model)), draws), probabilities(model, draws)
+        )
 
 
 @pytest.mark.parametrize("name", ["qsl", "qspp"])
@@ -31,7 +33,7 @@ def test_equivalent_parameters_predict_alike_and_share_the_least_as_canonical_fo
     assert model.contains(canonical).all()
     assert (canonical != draws).any()
     for image in images:
-        np.testing.assert_allclose(chances(model, image), chances(model, draws), atol=1e-7)
+        np.testing.assert_allclose(probabilities(model, image), probabilities(model, draws), atol=1e-7)
         np.testing.assert_allclose(model.canonical(image), canonical, atol=1e-12)
     for index, best in enumerate(canonical):
         assert tuple(best[[4, 5, 0]]) == min(tuple(row[[4, 5, 0]]) for row in images[:, index] if model.contains(row))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model
-from amplearn.core.errors import InputError
+from amplearn.core.errors import AmplearnError, InputError
 from amplearn.fitting import simulate_fits, simulate_people
 
 
@@ -46,3 +46,12 @@ def test_fits_of_other_people_are_refused(study):
     trials, truth = study
     with pytest.raises(InputError, match="Give the data that were fitted"):
         simulate_fits(trials, truth.assign(subject="x" + truth["subject"]))
+
+
+def test_stored_repeats_serve_the_same_call_only(study, tmp_path, monkeypatch):
+    options = {"runs": 5, "seed": 1, "journal": tmp_path / "journal.sqlite"}
+    first = simulate_fits(*study, **options)
+    monkeypatch.setattr("amplearn.fitting.validation.curves.simulate", None)
+    pd.testing.assert_frame_equal(simulate_fits(*study, **options), first)
+    with pytest.raises(AmplearnError, match="Simulating"):
+        simulate_fits(study[0], study[1].assign(rate=0.5), **options)

@@ -1,11 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from amplearn.agents.choice import get_model
 from amplearn.core.errors import InputError
-from amplearn.fitting import recover_models, recover_parameters
+from amplearn.fitting import noise_control, recover_models, recover_parameters, simulate_people
 
 CLASSICAL = get_model("evl-decay-tic").narrow()
 
@@ -41,3 +42,18 @@ def test_a_wrong_model_can_win():
 def test_one_model_cannot_be_confused():
     with pytest.raises(InputError, match="two or more"):
         recover_models(["qspp"])
+
+
+def test_noise_fools_the_best_fit_but_not_the_evidence():
+    trials = simulate_people("baseline", people=5, trials=99, seed=0)[0]
+    control = noise_control(trials, ["qspp", "evl-decay-tic"], seed=0, effort=0.1, workers=1)
+    summary = control.summary.set_index(["score", "noise", "model"])["advantage"].sort_index()
+    assert (summary["log_evidence"] < 0).all()
+    assert summary["log_likelihood", "random", "qspp"] > 10
+    assert summary["aicc", "random", "qspp"] > 0
+
+    random, shuffled = (each.evidence.groupby("model") for each in (control.random, control.shuffled))
+    settled = random.get_group("qspp").query("held_out_converged")["held_out"]
+    assert summary["held_out", "random", "qspp"] == pytest.approx(settled.mean() + 50 * np.log(4))
+    bic = shuffled["bic"].mean()
+    assert summary["bic", "shuffled", "qspp"] == pytest.approx((bic["baseline"] - bic["qspp"]) / 2)

@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from amplearn.agents.choice import get_model
+from amplearn.agents.choice import get_model, trial_values
 from amplearn.core.errors import InputError
-from amplearn.fitting import posterior, simulate_people
-from amplearn.fitting.inference.hierarchy import population_moments
+from amplearn.fitting import posterior, read_trials, regressors, simulate_fits, simulate_people
 from amplearn.fitting.validation.sessions import play
 
 MODEL = get_model("evl-decay-tic").narrow()
@@ -20,7 +19,7 @@ def study():
     parameters[12:, 1] += 0.35
     trials = play(MODEL, parameters, trials=100, seed=rng)
     trials["group"] = np.repeat(["low"] * 12 + ["high"] * 12 + ["alone"], 100)
-    return parameters, posterior(trials, MODEL, seed=0, draws=300, effort=0.25, workers=1)
+    return parameters, posterior(trials, MODEL, seed=0, draws=300, effort=0.25, workers=1), trials
 
 
 def test_group_means_and_their_difference_are_recovered(study):
@@ -29,11 +28,12 @@ def test_group_means_and_their_difference_are_recovered(study):
     assert pd.Series([0.7, 0.25, 0.8, 0.7, 0.6, 0.8]).between(groups["lower"], groups["upper"]).all()
     assert pd.Series([0, -0.35, 0]).between(differences["lower"], differences["upper"]).all()
     assert differences["upper"][1] < -0.2
-    assert groups["r_hat"].max() < 1.05
+    assert differences["verdict"].tolist() == ["unresolved", "different", "unresolved"]
+    assert not differences["paired"].any()
 
 
 def test_pooling_brings_people_closer_to_their_true_values(study):
-    parameters, result = study
+    parameters, result, _ = study
     alone, pooled = (
         np.abs(table["mean"].to_numpy()[:72] - parameters[:24].ravel()).mean()
         for table in (result.people, result.hierarchy.people)
@@ -67,13 +67,48 @@ def test_a_persons_interval_agrees_with_the_conjugate_one():
     assert result.people.loc[0, ["mean", "lower", "upper"]].tolist() == pytest.approx(
         [exact.mean(), *exact.interval(0.95)], abs=0.01
     )
+    assert result.people.loc[0, "mcse"] == pytest.approx(exact.std() / 4000**0.5, rel=0.8)
+    assert result.people["converged"].all()
     assert result.hierarchy is None
 
 
-def test_a_standard_normal_population_is_the_prior():
-    mean, sd = population_moments(get_model("baseline"), np.zeros(3), np.ones(3))
-    prior = stats.beta(1, [3, 2, 1])
-    assert [*mean, *sd] == pytest.approx([*prior.mean(), *prior.std()], abs=1e-6)
+def test_pairing_finds_a_small_change_in_people_who_differ_widely():
+    rng, model = np.random.default_rng(0), MODEL.with_fixed(rate=0.7, consistency=1)
+    before = np.linspace(0.1, 0.7, 10)
+    parameters = model.array({"loss_attention": np.concatenate([before, before + 0.1])})
+    table = play(model, parameters, trials=150, seed=rng)
+    number = table["subject"].astype(int) - 1
+    table = table.assign(subject=number % 10, session=np.where(number < 10, "before", "after"))
+    trials = read_trials(table, repeats="split", group_column="session")
+    paired, apart = (
+        posterior(each, model, seed=0, effort=0.1, workers=1).hierarchy
+        for each in (trials, trials.drop(columns=["split_from", "split_session"]))
+    )
+    change = paired.differences.iloc[0]
+    assert change[["group", "against", "paired", "verdict"]].tolist() == ["before", "after", True, "different"]
+    assert change["lower"] < -0.1 < change["upper"]
+    assert apart.differences["verdict"].item() == "unresolved"
+    assert paired.correlations["lower"].item() > 0.5
+
+
+def test_regressors_are_means_over_pooled_draws_or_else_unpooled_ones(study):
+    _, result, trials = study
+    values = regressors(trials[trials["subject"].isin(["3", "25"])], result)
+    for subject, draws in ("3", result.hierarchy.samples["3"]), ("25", result.samples["25"]):
+        rows = values[values["subject"] == subject]
+        expected = trial_values(MODEL, draws, rows["deck"] - 1, rows["gain"], rows["loss"])["p_chosen"]
+        assert (np.abs(rows["p_chosen"] - expected.mean(axis=0)) <= 0.3 * expected.std(axis=0) + 1e-12).all()
+    with pytest.raises(InputError, match="other_trials"):
+        regressors(trials[trials["subject"] == "20"].assign(subject="3"), result)
+
+
+def test_predictive_checks_carry_the_uncertainty_of_the_parameters():
+    trials = simulate_people("baseline", people=1, trials=40, seed=3)[0]
+    curves = simulate_fits(trials, posterior(trials, "baseline", seed=0), runs=1000, block=40, scheme=1, seed=0)
+    first = (trials["deck"] == 1).sum()
+    exact = stats.betabinom(40, 1 + first, 3 + 40 - first)
+    found = curves.loc[curves["measure"] == "deck A", ["simulated", "lower", "upper"]].iloc[0] * 40
+    assert found.tolist() == pytest.approx([exact.mean(), *exact.interval(0.95)], abs=1.01)
 
 
 @pytest.mark.parametrize(
