@@ -122,14 +122,14 @@ class Agent(Stateful, ABC):
             The agent's random numbers are independent of those of a task with the same seed.
         """
         check_entries(agents, spaces.percepts * spaces.actions)
-        self._start(agents)
-        self._freeze(False)
+        self._mark_started(agents)
+        self._set_frozen(False)
         self.spaces = spaces
         self.learner = np.arange(agents)
         self.rng = stream(seed, "agent")
         self.runner = runner or Runner(seed=self.rng)
 
-    def _freeze(self, frozen: bool) -> None:
+    def _set_frozen(self, frozen: bool) -> None:
         self.frozen = frozen
         vars(self).pop("update", None)
         if frozen:
@@ -223,7 +223,7 @@ class Agent(Stateful, ABC):
             agent.rng = stream(seed, "agent")
             agent.forget_episode()
         agent.runner = runner or Runner(seed=agent.rng)
-        agent._freeze(frozen)
+        agent._set_frozen(frozen)
         return agent
 
     def _check_spaces(self, spaces: Spaces) -> None:
@@ -259,7 +259,7 @@ class Agent(Stateful, ABC):
         probe.reset(self.spaces, 1 if self.agents > 1 else 2)
         agent.reset(self.spaces, len(chosen))
         agent.set_state(_some_learners(state, probe.get_state(), self.agents, chosen))
-        agent._freeze(self.frozen)
+        agent._set_frozen(self.frozen)
         return agent
 
     def survey(self, runner: Runner, percepts: ArrayLike | None = None, allowed: ArrayLike | None = None) -> Floats:

@@ -117,7 +117,9 @@ class CriticAgent(Agent):
         return self.rule == "critic"
 
     def _changed(self, names: Iterable[str]) -> str | None:
-        return next((name for name in names if getattr(self, name) != getattr(type(self), name)), None)
+        """The first of these options that differs from its original default. A subclass's own default counts too."""
+        defaults = {name: value for kind in type(self).__mro__ for name, value in vars(kind).items()}
+        return next((name for name in names if getattr(self, name) != defaults[name]), None)
 
     def reset(self, spaces: Spaces, agents: int, runner: Runner | None = None, seed: Seed = None) -> None:
         super().reset(spaces, agents, runner, seed)

@@ -196,6 +196,8 @@ def load_agent(path: str | os.PathLike[str], kind: type[Agent] | str | None = No
         agent.set_state(saved["state"])
     except StateError as error:
         raise InputError(f"{file} does not fit the class {saved['class']}: {error}") from None
-    except (KeyError, TypeError, AttributeError) as error:
+    except InputError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{file} is no whole saved agent ({type(error).__name__}: {error}).") from error
     return agent

@@ -219,7 +219,7 @@ class Stateful:
     fixed_draws = False
     _derived: ClassVar[tuple[str, ...]] = ("started", "fixed_draws", "agents", "_first_options")
 
-    def _start(self, agents: int) -> None:
+    def _mark_started(self, agents: int) -> None:
         self.started, self.agents = True, agents
         self._first_options = option_values(self)
 

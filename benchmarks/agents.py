@@ -1,4 +1,4 @@
-"""Steps a CPU second on the invasion game: 1,000 classical learners beside the package projective-simulation.
+"""Steps a CPU second on the invasion game: classical learners beside the package projective-simulation.
 
 Install the peer with `pip install --no-deps projective-simulation`. Its agents need NumPy alone.
 """
@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from amplearn.agents import Invasion, Learner, make_env
 from amplearn.experiments.learning import learn
 from benchmarks.timing import cpu_seconds
 
@@ -38,22 +39,37 @@ def _peer(size: int, policy: str, fading: float) -> float:
     return float(np.mean(late))
 
 
-def _amplearn(size: int, policy: str, fading: float) -> float:
+def _amplearn(agents: int, size: int, policy: str, fading: float) -> float:
     options = {"size": size, "policy": policy, "fading": fading, "damping": DAMPING}
-    return float(
-        learn("classical", "invasion", agents=AGENTS, trials=TRIALS, seed=0, **options).learners["reward"].mean()
-    )
+    run = learn("classical", "invasion", agents=agents, trials=_trials(agents), seed=0, **options)
+    return float(run.learners["reward"].mean())
+
+
+def _by_hand(agents: int, size: int, policy: str, fading: float) -> float:
+    """One `Learner`, stepped as the peer is."""
+    learner = Learner("classical", make_env(Invasion(size=size)), policy=policy, fading=fading, damping=DAMPING, seed=0)
+    rewards = []
+    for sign in np.random.default_rng(0).integers(size, size=_trials(agents)).tolist():
+        rewards.append(float(learner.act(sign) == sign))
+        learner.update(0, rewards[-1], False, False)
+    return float(np.mean(rewards[2 * len(rewards) // 3 :]))
+
+
+def _trials(agents: int) -> int:
+    """One learner does as many steps as the peer does in all."""
+    return TRIALS * max(1, PEER_AGENTS // agents)
 
 
 def run() -> pd.DataFrame:
-    """amplearn's time includes its tables. The late rewards show that both sides did the same work."""
+    """The time of `learn` includes its tables. The late rewards show that both sides did the same work."""
     rows = []
     for case in CASES:
-        rate = AGENTS * TRIALS / cpu_seconds(partial(_amplearn, *case), repeats=5)
-        peer_rate = PEER_AGENTS * TRIALS / cpu_seconds(partial(_peer, *case), repeats=5)
-        rows.append((*case, rate, peer_rate, rate / peer_rate, _amplearn(*case), _peer(*case)))
-    columns = "size policy fading steps_per_second peer_steps_per_second ratio reward peer_reward"
-    return pd.DataFrame(rows, columns=columns.split())
+        peer_rate, peer_reward = PEER_AGENTS * TRIALS / cpu_seconds(partial(_peer, *case)), _peer(*case)
+        for how, ours, agents in ("learn", _amplearn, AGENTS), ("learn", _amplearn, 1), ("Learner", _by_hand, 1):
+            rate = agents * _trials(agents) / cpu_seconds(partial(ours, agents, *case))
+            rows.append((how, agents, *case, rate, peer_rate, rate / peer_rate, ours(agents, *case), peer_reward))
+    columns = "how agents size policy fading steps_per_second peer_steps_per_second ratio reward peer_reward"
+    return pd.DataFrame(rows, columns=columns.split()).sort_values(["how", "agents"], ascending=False, kind="stable")
 
 
 if __name__ == "__main__":

@@ -163,7 +163,7 @@ class Task(Stateful, ABC):
             The task's random numbers are independent of those of an agent with the same seed.
         """
         check_entries(agents, self.spaces.actions)
-        self._start(agents)
+        self._mark_started(agents)
         self.rng = stream(seed, "task")
         self.percept: Integers = np.zeros(agents, dtype=np.int64)
         self.allowed: Booleans | None = None

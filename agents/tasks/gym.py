@@ -135,6 +135,8 @@ class GymTask(EpisodicTask):
         self.percept, self.allowed = self.percept.copy(), None if self.allowed is None else self.allowed.copy()
 
     def move(self, action: Integers) -> tuple[Floats, Booleans, Booleans]:
+        if not LOST <= action.min() <= action.max() < (actions := self._coding.spaces.actions):
+            raise InputError(f"Each action must be LOST or lie in 0..{actions - 1}, but they are {action}.")
         self._replace_arrays()
         reward, (terminated, truncated) = np.zeros(self.agents), np.zeros((2, self.agents), dtype=bool)
         for learner, (env, index) in enumerate(zip(self._envs, action.tolist(), strict=True)):

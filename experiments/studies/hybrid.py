@@ -175,11 +175,14 @@ def pictures(tables: Mapping[str, pd.DataFrame]) -> Iterator[Picture]:
         left.bar(place, own["time"], 0.6, yerr=own["time_error"], color=COLOURS[place], alpha=0.75)
         left.hlines(own["expected"], place - 0.4, place + 0.4, color="black", linestyle=":", label="expected")
         own = times[times["source"] == source]
-        right.errorbar(own["sequences"], own["time"], own["time_error"], label=label, **marked(place))
+        right.errorbar(own["sequences"], own["time"], own["time_error"], elinewidth=1, label=label, **marked(place))
     if len(own := times[times["source"] == sources[1]]):
         guide = own["time"].iloc[-1] * np.sqrt(own["classical_time"] / own["classical_time"].iloc[-1])
         right.plot(own["sequences"], guide, color="grey", linewidth=0.8, label="square root of classical")
-    left.set_xticks(range(len(sources)), map(literal, sources))
+    expected = times.drop_duplicates("length").sort_values("length")
+    right.plot(expected["sequences"], expected["classical_time"], ":", color="black", linewidth=1)
+    forms = hundred.set_index("source")["encoding"]
+    left.set_xticks(range(len(sources)), [f"{literal(source)}\n{forms[source]}" for source in sources])
     left.set(ylabel="Learning time (episodes)")
     right.set_xscale("log", base=2)
     right.set(yscale="log", xlabel="Sequences", ylabel="Learning time (episodes)")
