@@ -188,9 +188,38 @@ class SequenceTemplate(Template[SequenceSearch]):
         sequences = np.argwhere(np.ones((self.actions,) * len(self.rewarded[0])))
         return np.broadcast_to(_codes(sequences, self.actions), (*problem.shape, len(sequences)))
 
-    def wires(self, problem: SequenceSearch, percepts: Sequence[str], actions: Sequence[str]) -> list[str]:
+    def wires(self, problem: SequenceSearch) -> list[str]:
         steps, bits = range(1, len(self.rewarded[0]) + 1), range(qubits_for(self.actions))
         return [f"step {step} bit {bit}" for step in steps for bit in bits]
+
+    def _outcome_names(self) -> list[str]:
+        sequences = np.ndindex((self.actions,) * len(self.rewarded[0]))
+        return [f"sequence {' '.join(map(str, sequence))}" for sequence in sequences]
+
+    def describe(self, problem: SequenceSearch) -> dict[str, Any]:
+        described = super().describe(problem)
+        return described | {"key": dict(zip(described["outcomes"], self._outcome_names(), strict=True))}
+
+
+class PlaneSearch(SequenceSearch):
+    """A search cut down to its plane: one step, whose action 1 stands for the rewarded sequences and 0 for the rest."""
+
+    def _templates(self, variant: int, synthesis: Synthesis) -> Sequence[Template[Any]]:
+        return [PlaneTemplate(2, self.rewarded, variant)]
+
+
+class PlaneTemplate(SequenceTemplate):
+    """The same circuit on one qubit, under names that say what it is."""
+
+    @property
+    def label(self) -> str:
+        return f"{super().label}, in one qubit whose angle was computed classically"
+
+    def wires(self, problem: SequenceSearch) -> list[str]:
+        return ["rewarded"]
+
+    def _outcome_names(self) -> list[str]:
+        return ["another sequence", "a rewarded sequence"]
 
 
 class UniformSearch(Problem):

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from amplearn.core.checks import Floats, Integers, count
 from amplearn.core.errors import InputError
-from amplearn.qcircuits import Amplification, Problem
+from amplearn.qcircuits import Problem
 from amplearn.qcircuits.gates import qubits_for
-from amplearn.qcircuits.search import MAX_SEARCH_QUBITS, SequenceSearch, checked_sequences, sequence_oracle
+from amplearn.qcircuits.search import MAX_SEARCH_QUBITS, PlaneSearch, SequenceSearch, checked_sequences, sequence_oracle
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
@@ -117,7 +117,7 @@ class Oracle:
         tails[..., :-1] = np.cumprod(policy[:, np.arange(self.length), rewarded][..., ::-1], axis=-1)[..., ::-1]
         inside = tails[..., 0].sum(axis=-1).clip(0, 1)
         plane = np.column_stack([1 - inside, inside])
-        side, shares, valid = measure(Amplification(np.sqrt(plane), [False, True], calls))
+        side, shares, valid = measure(PlaneSearch(plane[:, None], [[1]], calls))
         # Within a side the ratios are the policy's, so the sequence is drawn from it step by step.
         sequence, following = np.empty(uniform.shape, dtype=np.int64), np.ones(tails.shape[:2], dtype=bool)
         for step in range(self.length):

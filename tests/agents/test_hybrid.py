@@ -37,6 +37,12 @@ def test_the_oracle_flips_the_rewarded_sequences():
     assert Operator(Oracle([[1, 0, 0]], 2).circuit()).equiv(np.diag([1, -1, 1, 1, 1, 1, 1, 1]))
 
 
+def test_a_circuit_says_which_bits_are_which_sequence():
+    assert SequenceSearch([[0.5, 0.5]] * 2, [[1, 0]], 1).circuit().metadata["key"]["01"] == "sequence 1 0"
+    problem = learn("hybrid", "lock", encoding="plane", iterations=1, agents=1, episodes=1).problem
+    assert problem.circuit().metadata["key"]["1"] == "a rewarded sequence"
+
+
 @pytest.mark.parametrize("encoding", ["register", "plane"])
 def test_both_encodings_give_the_amplified_distribution(encoding):
     rng, rows = np.random.default_rng(0), 20_000

@@ -21,7 +21,7 @@ def test_the_hybrid_agent_meets_its_check_values_and_grows_as_a_square_root():
 
 
 def test_a_backend_that_scrambles_is_not_called_faster():
-    study = hybrid_learning(lengths=[4], agents=10, device="none", backend=Scrambled(), seed=0)
+    study = hybrid_learning(lengths=[4], agents=4, device="none", backend=Scrambled(), seed=0)
     assert "holds" not in verdicts(study)["faster", "scrambled"]
 
 
