@@ -5,7 +5,7 @@ from typing import Literal
 
 import cyclopts
 
-Part = Literal["startup", "steps", "wide", "agents", "likelihood", "reading", "device", "bands", "features"]
+Part = Literal["startup", "steps", "wide", "gates", "agents", "likelihood", "reading", "device", "bands", "features"]
 Size = Literal["small", "usual", "large"]
 
 

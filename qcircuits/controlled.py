@@ -87,8 +87,10 @@ class ControlledWalk(Walk):
 
     @property
     def _frequency(self) -> Floats:
-        drives = self.drives()
-        return np.asarray(np.sqrt(np.vecdot(drives, drives).max(axis=-1) + (self.energy**2).max(axis=-1) / 4))
+        squares = np.einsum("...a,...a->...", self._drives, self._drives).max(axis=-1)
+        if nonzero(self.energy):
+            squares = squares + (self.energy**2).max(axis=-1) / 4
+        return np.asarray(np.sqrt(squares))
 
     @property
     def actions(self) -> int:
@@ -105,9 +107,15 @@ class ControlledWalk(Walk):
 
     def drives(self) -> Floats:
         """The rows of the weights that can act: (..., 1, A) for a known percept, else (..., P, A)."""
+        return self._drives
+
+    @functools.cached_property
+    def _drives(self) -> Floats:
         if self.superposed:
             return self.weights
-        return np.take_along_axis(self.weights, self.percept[..., None, None], axis=-2)
+        rows = np.take_along_axis(self.weights, self.percept[..., None, None], axis=-2)
+        rows.setflags(write=False)
+        return rows
 
     def _qubits_by(self, solve: Callable[[Clips], Floats]) -> tuple[Floats, Floats]:
         """The probabilities of 0 and 1 on each action. Each is a walk on two clips, and its decay a hop back."""
@@ -172,7 +180,7 @@ class ControlledWalk(Walk):
         if not terms:  # the drives commute, so one step is exact
             trotter = Trotter(order=1, steps=1)
         jumps = self.actions * len(set(terms) - {"energy"})
-        formulas = candidate_formulas(trotter, terms=percepts * self.actions, jumps=jumps)
+        formulas = candidate_formulas(trotter, terms=percepts * self.actions, jumps=jumps, one_qubit=True)
         return [ControlledTemplate(formula, percepts, self.actions, terms) for formula in formulas]
 
 

@@ -143,12 +143,13 @@ def candidate_formulas(
     terms: int,
     jumps: int,
     least_steps: int = 1,
+    one_qubit: bool = False,
     pruned: tuple[int, int] | None = None,
 ) -> tuple[Formula, ...]:
     """The formulas that `trotter` allows, cheapest first, for a walk with so many coherent terms and jumps.
 
-    A formula that is chosen by tolerance has at least `least_steps`.
-    `pruned` is the (percepts, actions) of a hopping walk on a line.
+    A formula that is chosen by tolerance has at least `least_steps`. `one_qubit` says that no term joins two actions,
+    and `pruned` is the (percepts, actions) of a hopping walk on a line.
     """
 
     def gates(formula: Formula) -> int:
@@ -160,11 +161,12 @@ def candidate_formulas(
     elif trotter.order is not None:
         formulas = _regular(trotter.order, steps)
     elif jumps:
-        short = {formula.layers: formula for formula in _short_formulas(pruned)}
-        formulas = [_with_jumps(short[layers], after) for layers, after in _JUMPS_AFTER if least_steps == 1]
         # Fourth order does nothing for the jumps, but pays where the weights are far larger than the rates.
-        longer = _regular(2, [number for number in steps if number >= 4]) + _regular(4, steps)
-        formulas = sorted(formulas + longer, key=gates)
+        formulas = _regular(2, [number for number in steps if one_qubit or number >= 4]) + _regular(4, steps)
+        if least_steps == 1 and not one_qubit:
+            short = {formula.layers: formula for formula in _short_formulas(pruned)}
+            formulas += [_with_jumps(short[layers], after) for layers, after in _JUMPS_AFTER]
+        formulas.sort(key=gates)
     else:
         formulas = _short_formulas(pruned) + _regular(2, [4]) + _regular(4, steps)
     fitting = tuple(formula for formula in formulas if gates(formula) <= MAX_GATES)

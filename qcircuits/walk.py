@@ -70,10 +70,14 @@ class Walk(Problem):
     _bare = False  # whether every term was left at 0, and the time at its default
 
     def _store_walk(
-        self, time: ArrayLike | None, terms: dict[str, tuple[ArrayLike, _Shape]], **fields: tuple[NDArray[Any], _Shape]
+        self,
+        time: ArrayLike | None,
+        terms: Mapping[str, tuple[ArrayLike, _Shape]],
+        **fields: tuple[NDArray[Any], _Shape],
     ) -> None:
         """Store checked `fields`, and check and store the time and each of the `terms`, (value, shape of one row)."""
-        given, unused = len(fields), {}
+        given = len(fields)
+        unused: dict[str, _Shape] = {}
         for name, (value, row) in terms.items():
             if not (isinstance(value, (int, float)) and value == 0):
                 fields[name] = _checked_term(name, value), row

@@ -164,8 +164,8 @@ class _WalkTemplate(Template[_P]):
                 angles[kind] = jump_angle(clips.hops[:, *terms.ends] * times)
             else:
                 exposure = (getattr(clips, kind)[:, None] * times[..., None]).reshape(len(times), -1)
-                angle = {"energy": np.negative, "decay": jump_angle, "dephasing": dephasing_angle}[kind]
-                angles[kind] = angle(exposure)
+                jumps = {"decay": jump_angle, "dephasing": dephasing_angle}
+                angles[kind] = jumps[kind](exposure) if kind in jumps else -exposure
         return angles
 
     def bits(self, problem: _P) -> Booleans:
@@ -262,7 +262,9 @@ class LineTemplate(_WalkTemplate[_Line]):
 
     @classmethod
     @functools.lru_cache(maxsize=256)
-    def ladder(cls, trotter: Trotter, percepts: int, actions: int, features: Features, steps: int) -> Sequence[Self]:
+    def candidates(
+        cls, trotter: Trotter, percepts: int, actions: int, features: Features, steps: int
+    ) -> Sequence[Self]:
         """The candidate templates, cheapest first."""
         size, ways = percepts + actions, [way for way in (Features.FORWARD, Features.BACKWARD) if way in features]
         jumps = _jumps(size, percepts * actions * len(ways), features)

@@ -220,7 +220,7 @@ class HoppingWalk(_OneExcitation):
 
     def _trotter_templates(self, variant: int, trotter: Trotter) -> Sequence[Template[Any]]:
         more, features = divmod(variant, _STEPS_UNIT)
-        return LineTemplate.ladder(trotter, *self.weights.shape[-2:], Features(features), 1 + more)
+        return LineTemplate.candidates(trotter, *self.weights.shape[-2:], Features(features), 1 + more)
 
 
 @cache

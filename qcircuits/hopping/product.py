@@ -73,12 +73,24 @@ def graph_populations(formula: Formula, clips: Clips, *, bipartite: bool = False
 
     In a `bipartite` graph no clip is both the lower end of an edge and the higher end of another.
     """
-    edges, hops = np.nonzero(np.triu(clips.couplings.any(axis=0))), np.nonzero(clips.hops.any(axis=0))
-    rounds = [_rounds(tuple(zip(i.tolist(), j.tolist(), strict=True))) for i, j in (edges, hops)]
-    couplings, rates = clips.couplings[:, *edges].T * clips.time, clips.hops[:, *hops].T * clips.time
-    each = [term.T * clips.time if nonzero(term) else None for term in (clips.energy, clips.decay, clips.dephasing)]
-    size = clips.energy.shape[1]
-    walk = _Walk(size, *rounds, bipartite, 0, clips.start, couplings, rates if rates.size else None, *each)
+    tables = np.triu(clips.couplings.any(axis=0)), clips.hops.any(axis=0)
+    (low, high), (sources, targets) = pairs = [np.nonzero(table) for table in tables]
+    edges, hops = (_rounds(tuple(zip(i.tolist(), j.tolist(), strict=True))) for i, j in pairs)
+    terms = clips.energy, clips.decay, clips.dephasing
+    energy, decay, dephasing = (term.T * clips.time if nonzero(term) else None for term in terms)
+    walk = _Walk(
+        clips.energy.shape[1],
+        edges,
+        hops,
+        real=bipartite,
+        shown=0,
+        start=clips.start,
+        couplings=clips.couplings[:, low, high].T * clips.time,
+        rates=clips.hops[:, sources, targets].T * clips.time if sources.size else None,
+        energy=energy,
+        decay=decay,
+        dephasing=dephasing,
+    )
     return _populations(formula, walk).T
 
 
@@ -279,7 +291,7 @@ def _jumping(walk: _Walk, stage: _Pass) -> _Channel:
     coherence, moves = amplitude[:, None] * amplitude[..., None], moves.transpose(2, 0, 1).copy()
 
     def channel(state: NDArray[Any]) -> NDArray[Any]:
-        after = np.multiply(state, coherence, order="C")
+        after: NDArray[Any] = np.multiply(state, coherence, order="C")
         populations = np.matvec(moves, state.diagonal(axis1=-2, axis2=-1))
         after.reshape(*state.shape[:-2], -1)[..., :: walk.size + 1] = populations
         return after
@@ -290,7 +302,7 @@ def _jumping(walk: _Walk, stage: _Pass) -> _Channel:
 def _turning(walk: _Walk, step: _Step, layers: range) -> _Channel:
     unitary = step.apply(_identity(walk, step.dtype), layers).transpose(2, 0, 1).copy()
     inverse = unitary.mT.conj().copy()
-    return lambda state: unitary @ state @ inverse
+    return lambda state: np.asarray(unitary @ state @ inverse)
 
 
 def _densities(formula: Formula, walk: _Walk) -> Floats:

@@ -44,13 +44,13 @@ def drop_decay(clips):
     return clips._replace(decay=0 * clips.decay)
 
 
-def ladder_without(change, ladder=hopping.LineTemplate.ladder):
+def candidates_without(change, candidates=hopping.LineTemplate.candidates):
     """The walk's templates, made with a term missing."""
-    return hopping.LineTemplate, "ladder", lambda *given: [replace(t, **change(t)) for t in ladder(*given)]
+    return hopping.LineTemplate, "candidates", lambda *given: [replace(t, **change(t)) for t in candidates(*given)]
 
 
 FAULTS = {
-    "dropped hop channel": (OPEN_WALK, ladder_without(lambda template: {"hops": template.hops[1::2]})),
+    "dropped hop channel": (OPEN_WALK, candidates_without(lambda template: {"hops": template.hops[1::2]})),
     "flipped psi1": (UPDATE, after(UpdateTemplate, "angles", lambda angles: angles | {"psi1": -angles["psi1"]})),
     "one edge's sign": (WALK, after(hopping.LineTemplate, "_clips", flip_one_edge)),
     "swapped bit order": (UPDATE, after(UpdateTemplate, "build", reverse_bits)),

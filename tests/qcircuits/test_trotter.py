@@ -71,8 +71,8 @@ def test_wide_open_walks_agree_with_their_ancilla_circuits(problem):
 
 def test_the_circuit_is_the_literal_product_of_exponentials():
     weights, step = np.array([[3, 1], [0.5, 2]]), np.eye(4)
-    sweep = [(1, 0), (1, 1), (0, 0), (0, 1)]
-    for percept, action in sweep + sweep[::-1]:
+    layer = [(1, 0), (1, 1), (0, 0), (0, 1)]
+    for percept, action in layer + layer[::-1]:
         term = np.zeros((4, 4))
         term[percept, 2 + action] = weights[percept, action]
         step = expm(-1j * (term + term.T) * 0.9 / 6) @ step
