@@ -16,7 +16,7 @@ from amplearn.agents.training import mean_and_error
 from amplearn.backends import Backend, CrossCheck, Run, get_backend
 from amplearn.core.checks import Seed, count, indices, option_values
 from amplearn.core.errors import InputError
-from amplearn.core.figures import band, distinct, literal, marked, panels, reach
+from amplearn.core.figures import band, distinct, literal, marked, panels
 from amplearn.core.report import Origin, Report, Reported
 from amplearn.core.user_code import digest
 from amplearn.experiments.continuing import AgentSource, note_of, trained_agent
@@ -75,7 +75,7 @@ class Measured(Reported):
         )
         caption = (
             "Left: the probability of the action that each learner prefers at the last checkpoint, as a mean over "
-            "percepts, with 95% intervals over learners. Right: single probabilities."
+            "percepts, with one standard error over learners. Right: single probabilities."
         )
         report.figure("policies", self._figure(), caption)
         report.table("summary", self.summary, "Each checkpoint.")
@@ -88,11 +88,11 @@ class Measured(Reported):
 
     def _figure(self) -> "Figure":
         figure, (curve, dots) = panels(1, 2, size=(4.4, 3.5))
-        summary, agents, name = self.summary, self.agent.agents, literal(self.backend.name)
+        summary, name = self.summary, literal(self.backend.name)
         at, exact = summary["checkpoint"], distinct(0) | {"marker": "."}
-        band(curve, at, summary["exact"], summary["exact_error"], agents, label="noiseless", **exact)
-        bars, points = reach(summary["measured"], summary["measured_error"], agents), marked(1) | {"linestyle": ""}
-        curve.errorbar(at, summary["measured"], bars, label=name, capsize=2, **points)
+        band(curve, at, summary["exact"], summary["exact_error"], label="noiseless", **exact)
+        points = marked(1) | {"linestyle": ""}
+        curve.errorbar(at, summary["measured"], summary["measured_error"], label=name, capsize=2, **points)
         curve.axhline(1 / self.agent.spaces.actions, color="0.45", linestyle="-.", linewidth=1, label="random actions")
         unit = note_of(self.agent).get("unit", "trials")
         curve.set(
