@@ -4,7 +4,7 @@ import html
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _REFRESH_SECONDS = 0.5  # of a notebook's bar; work that ends sooner shows none
@@ -40,7 +40,8 @@ def _in_notebook(items: Iterable[_T], description: str, total: int | None) -> It
     """Rich's own bar needs ipywidgets there. A progress element needs nothing."""
     from IPython.display import DisplayHandle
 
-    handle, shown, last = DisplayHandle(), False, time.monotonic()
+    handle: Any = DisplayHandle()
+    shown, last = False, time.monotonic()
     try:
         for done, item in enumerate(items):
             if time.monotonic() - last >= _REFRESH_SECONDS:

@@ -24,7 +24,7 @@ def _render(template: str, **values: object) -> str:
     import jinja2
 
     source = files(__package__).joinpath(template).read_text(encoding="utf-8")
-    return jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(values)
+    return str(jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(values))
 
 
 def _cell(value: Any) -> str:

@@ -92,6 +92,7 @@ class LearningPlan(Plan):
         The seed that the result states.
     """
 
+    seed: Seed = None
     checkpoints: tuple[int, ...] = ()
     goes_on: bool = False
     stated_seed: int | None = None

@@ -48,7 +48,8 @@ def classical_control(agent: Agent, task: Task) -> tuple[str, Agent] | None:
     shared = {name: value for name, value in option_values(agent).items() if name in option_names(Classical)}
     if isinstance(agent, WalkAgent):
         squared = agent.couplings == "weights"
-        return SQUARED if squared else "classical", Classical(**shared | {"power": 2 if squared else 1})
+        shared["power"] = 2 if squared else 1
+        return SQUARED if squared else "classical", Classical(**shared)
     if isinstance(agent, Reflecting):
         return "classical reflection", Classical(**shared)
     if isinstance(agent, Hybrid) and agent.iterations != 0:

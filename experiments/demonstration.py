@@ -114,7 +114,8 @@ def demo(
     """
     run = Run.of(get_backend(backend), journal)
     seed = known_seed(run, seed)
-    shared = {"agents": agents, "trials": trials, "shots": shots, "seed": int(generator(seed).integers(2**32))}
-    plans = [LearningPlan.checked(agent, task, **shared | options) for agent, task, options in _RUNS.values()]
+    shared: dict[str, Any] = {"agents": agents, "trials": trials, "shots": shots}
+    shared["seed"] = int(generator(seed).integers(2**32))
+    plans = [LearningPlan.checked(agent, task, **shared, **options) for agent, task, options in _RUNS.values()]
     runs = dict(zip(_RUNS, learn_all(plans, run, look_ahead=look_ahead), strict=True))
     return Demo(runs, run, origin_of("demo", demo_settings(agents, trials, look_ahead=look_ahead), run, shots, seed))

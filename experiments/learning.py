@@ -316,6 +316,7 @@ def evaluate(
     >>> evaluate(run.agent, trials=5, seed=2).curve["efficiency"].round(1).tolist()
     [1.0, 1.0, 1.0, 1.0, 1.0]
     """
-    some, length = first_learners(trained_agent(agent), agents), {"trials": trials, "episodes": episodes}
-    plan = LearningPlan.checked(some, task, **length, shots=shots, seed=seed, frozen=True, **options)
+    some = first_learners(trained_agent(agent), agents)
+    options.update(trials=trials, episodes=episodes, shots=shots, frozen=True)
+    plan = LearningPlan.checked(some, task, seed=seed, **options)
     return learn_all([plan], backend, look_ahead=look_ahead, controls=controls, journal=journal)[0]

@@ -302,7 +302,7 @@ def _sweep(
     from amplearn.experiments.sweeping import sweep  # its workers take a while to load
 
     grid = _grid(vary or [])
-    fixed = learning.settings(options) | {"shots": running.shots}
+    fixed: dict[str, Any] = learning.settings(options) | {"shots": running.shots}
     defaults = LearningOptions().settings({}) | {"shots": None}
     fixed = {name: value for name, value in fixed.items() if name not in grid or (name, value) not in defaults.items()}
     fixed |= {} if look_ahead else {"look_ahead": False}

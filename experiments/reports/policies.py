@@ -1,7 +1,7 @@
 """Pictures of what an ensemble has learnt: its policy, its clip graph, and arrows on a grid."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -86,7 +86,7 @@ def draw_arrows(axes: "Axes", policy: Floats, layout: Layout, values: Floats | N
     chosen = policy[layout.percepts[free]]
     cell, action = np.nonzero(chosen > 0.04)
     down, right = (0.48 * chosen[cell, action, None] * layout.moves[action]).T
-    scale = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.045}
+    scale: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.045}
     axes.quiver(columns[cell], rows[cell], right, down, headwidth=3.5, headlength=3.5, headaxislength=3, **scale)
     for row, column in np.argwhere(np.isin(cells, ["S", "G"])):
         axes.text(column - 0.44, row - 0.42, cells[row, column], va="top", fontsize=9)
@@ -123,15 +123,17 @@ def draw_clips(axes: "Axes", agent: ProjectiveAgent, names: Sequence[str]) -> No
         LineCollection(list(places[np.column_stack([source, target])]), linewidths=widths, color="0.45")
     )
     colours = [COLOURS[0] if clip < percepts else COLOURS[1] if clip >= actions[0] else COLOURS[2] for clip in shown]
-    axes.scatter(*places[shown].T, s=110, c=colours, zorder=2)
+    axes.scatter(places[shown, 0], places[shown, 1], s=110, c=colours, zorder=2)
     for clip in shown[shown < percepts]:
-        axes.annotate(f"percept {clip}", places[clip], (-9, 0), textcoords="offset points", ha="right", va="center")
+        axes.annotate(
+            f"percept {clip}", tuple(places[clip]), (-9, 0), textcoords="offset points", ha="right", va="center"
+        )
     for clip, name in zip(actions, names, strict=True):
         label = f"action {name}" if name.isdigit() else name
-        axes.annotate(label, places[clip], (9, 0), textcoords="offset points", va="center")
+        axes.annotate(label, tuple(places[clip]), (9, 0), textcoords="offset points", va="center")
     if len(weight) <= 9:
-        for place, value in zip(0.75 * places[source] + 0.25 * places[target], weight, strict=True):
-            axes.text(*place, f"{value:.3g}", ha="center", va="center", fontsize=8, backgroundcolor="white")
+        for (x, y), value in zip(0.75 * places[source] + 0.25 * places[target], weight, strict=True):
+            axes.text(x, y, f"{value:.3g}", ha="center", va="center", fontsize=8, backgroundcolor="white")
     axes.set(xlim=(-0.1 * layer.max(), 1.1 * layer.max()), ylim=(1, 0))
     axes.set_title(f"Learner 1: h-values, {weight.min():.3g} to {weight.max():.3g}", fontsize="medium")
     axes.set_axis_off()
@@ -190,6 +192,6 @@ def report_policy(report: Report, agent: Agent, task: Task, trials: int) -> None
     if percepts < agent.spaces.percepts:
         caption += f" Only the first {percepts} of {agent.spaces.percepts:,} percepts were looked at."
     report.figure("policy", figure, caption)
-    index = pd.MultiIndex.from_product(map(range, policy.shape[1:]), names=["percept", "action"])
+    index = pd.MultiIndex.from_product([range(size) for size in policy.shape[1:]], names=["percept", "action"])
     table = pd.DataFrame({"probability": policy.mean(axis=0).ravel()}, index).reset_index()
     report.table("policy", table, f"The mean policy of learners 1 to {learners:,}.", rows=0)

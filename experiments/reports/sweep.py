@@ -71,17 +71,18 @@ def _draw_points(axes: "Axes", lines: dict[str, pd.DataFrame], along: str, score
     numeric = pd.api.types.is_numeric_dtype(values) and along != "seed"
     names = pd.Index(values.map(literal).unique())
     for number, (label, rows) in enumerate(lines.items()):
-        style = marked(number) | {"label": literal(label), "linewidth": 1.3}
+        style = marked(number)
+        style.update(label=literal(label), linewidth=1.3, linestyle=style["linestyle"] if numeric else "")
         if rows.empty:
             continue
         if rows[along].isna().all():  # this agent or task has no such option
-            axes.axhline(rows[score].iloc[0], **style | {"marker": None})
+            axes.axhline(rows[score].iloc[0], label=style["label"], color=style["color"], linestyle="--")
             continue
         rows = rows.sort_values(along) if numeric else rows
         dodge = 0.06 * (number - (len(lines) - 1) / 2)
         x = rows[along] if numeric else names.get_indexer(pd.Index(rows[along].map(literal))) + dodge
         bars = reach(rows[score], rows[f"{score}_error"], rows["behind"] if score in SHARES else None)
-        axes.errorbar(x, rows[score], bars, capsize=2, elinewidth=0.8, **style | ({} if numeric else {"linestyle": ""}))
+        axes.errorbar(x, rows[score], bars, capsize=2, elinewidth=0.8, **style)
     if not numeric:
         axes.set(xticks=range(len(names)), xticklabels=names, xlim=(-0.5, len(names) - 0.5))
     elif 0 < 100 * values.min() <= values.max():
@@ -127,7 +128,7 @@ class _SweepReport(Reported):
 
     @property
     def title(self) -> str:
-        return f"A sweep over {', '.join(self.points) or 'seeds'} on {self.backend.name}"
+        return f"A sweep over {', '.join(self.points.columns) or 'seeds'} on {self.backend.name}"
 
     @property
     def origin(self) -> Origin:
