@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -105,7 +105,7 @@ class Agent(Stateful, ABC):
     """
 
     frozen = False
-    _derived = "spaces", "learner", "runner", "frozen"
+    _derived: ClassVar[tuple[str, ...]] = ("spaces", "learner", "runner", "frozen")
 
     def reset(self, spaces: Spaces, agents: int, runner: Runner | None = None, seed: Seed = None) -> None:
         """Start untrained learners.

@@ -73,7 +73,7 @@ class Critic:
         self.steps += acted
         share = np.maximum(acted / np.maximum(self.steps, 1), acted * SCALE_RATE)
         self.scale = np.hypot(self.scale * np.sqrt(1 - share), error * np.sqrt(share))  # squares could overflow
-        return np.divide(error, self.scale, out=np.zeros_like(error), where=self.scale > 0)
+        return np.asarray(np.divide(error, self.scale, out=np.zeros_like(error), where=self.scale > 0))
 
 
 @dataclass(kw_only=True)
@@ -100,7 +100,7 @@ class CriticAgent(Agent):
 
     paper_options: ClassVar[tuple[str, ...]] = ()  # giving one of these selects the paper's rule
 
-    _derived = ("_paper_option",)
+    _derived: ClassVar[tuple[str, ...]] = ("_paper_option",)
 
     def __post_init__(self) -> None:
         if self.rule is not None:

@@ -75,7 +75,10 @@ class Learner:
         **options: Any,
     ) -> None:
         trained = agent if isinstance(agent, Agent) and agent.started else None
-        self._env, self._coding = env, Coding(env, masks, bins, bounds, like=trained and trained.spaces)
+        self._env, self._coding = (
+            env,
+            Coding(env, masks, bins, bounds, like=None if trained is None else trained.spaces),
+        )
         spaces, run = self._coding.spaces, get_backend(backend)
         _, agent_rng, runner_rng = generator(run.seeded(seed)).spawn(3)
         runner = Runner(run, shots=shots, seed=runner_rng)

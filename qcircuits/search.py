@@ -43,7 +43,7 @@ def _flip(qubits: int, states: ArrayLike) -> "QuantumCircuit":
     from qiskit import QuantumCircuit
 
     circuit = QuantumCircuit(qubits)
-    diagonal(circuit, iter(diagonal_angles(np.pi * np.isin(np.arange(2**qubits), states))))
+    diagonal(circuit, iter(diagonal_angles(np.where(np.isin(np.arange(2**qubits), states), np.pi, 0.0))))
     return circuit
 
 
@@ -265,7 +265,7 @@ class UniformSearch(Problem):
             marked = self.marked[..., step, None]
             flipped = np.where(marked == np.arange(self.size), -state, state)
             state = np.where(marked < 0, state, 2 * flipped.mean(axis=-1, keepdims=True) - flipped)
-        return state**2
+        return np.asarray(state**2)
 
     def _variants(self) -> Integers:
         return np.asarray(np.sum(self.marked >= 0, axis=-1))

@@ -249,7 +249,7 @@ class Coding:
         """The element of the action space that a flat index stands for."""
         if self._plain_actions:
             return self._levels[0][index]
-        places = np.unravel_index(index, self._action_shape)
+        places = map(int, np.unravel_index(index, self._action_shape))
         return _element(self._action_space, (levels[place] for levels, place in zip(self._levels, places, strict=True)))
 
     def allowed(self, env: Env, observation: Any, info: Any, ended: bool = False) -> Booleans | None:

@@ -171,7 +171,9 @@ class GymTask(EpisodicTask):
 def _layout(env: Env, known: Spaces) -> Layout | None:
     world = getattr(env, "unwrapped", env)
     if isinstance(world, FrozenLakeEnv):
-        layout = Layout.of(np.char.replace(world.desc.astype(str), "F", "."), [(0, -1), (1, 0), (0, 1), (-1, 0)])
+        layout = Layout.of(
+            np.char.replace(np.array(world.desc, dtype=str), "F", "."), [(0, -1), (1, 0), (0, 1), (-1, 0)]
+        )
     elif isinstance(world, CliffWalkingEnv):
         cells = np.full(world.shape, ".")
         cells[-1] = ["S", *"H" * (cells.shape[1] - 2), "G"]
