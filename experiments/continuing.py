@@ -23,6 +23,7 @@ from amplearn.agents.registry import AGENTS, TASKS, load_agent, name_of
 from amplearn.agents.runner import Runner
 from amplearn.agents.state import Capture, StateError, restore
 from amplearn.agents.tasks.base import Task
+from amplearn.agents.tasks.gym import GymTask
 from amplearn.backends import Backend
 from amplearn.core.checks import Seed, count, option_values
 from amplearn.core.errors import InputError
@@ -65,13 +66,16 @@ def _task_of(agent: str | Agent, options: dict[str, Any]) -> tuple[str, dict[str
     note = note_of(agent) if isinstance(agent, Agent) else {}
     if not note:
         raise InputError("Name a task, such as invasion. Only an agent that `learn` has trained knows its own.")
-    name = note["task"]
-    if note["options"] is None or not (name in TASKS or name.startswith("gym:")):
+    name, own = note["task"], note["options"]
+    # Gymnasium would import the module of an id such as "module:Lake-v0", and a file must never make code run.
+    is_registered = name.startswith("gym:") and own is not None and ":" not in f"{name[4:]}{own.get('env')}"
+    if own is None or not (name in TASKS or is_registered):
+        flag = "gym:ID" if name.startswith(("gym:", GymTask.__name__)) else f"FILE.py:{name}"
         raise InputError(
-            f"The agent was trained on your own {name}, and a saved agent holds no code. Name the task "
-            f"(--task FILE.py:{name} on the command line), with the options that it had."
+            f"The agent was trained on your own task, {name}, and a saved agent holds no code. Give that task again "
+            f"(--task {flag} on the command line), with the options that it had."
         )
-    return name, note["options"] | options
+    return name, own | options
 
 
 def _task_digest(task: Task) -> str:

@@ -157,7 +157,7 @@ def cost_in_words(device: DeviceRecord) -> str:
     if device.provisional:
         return (
             f"{device.name} ran {work}, for about {seconds}. That is provisional: IBM has not yet settled every "
-            "charge. Repeat the run with its folder or ledger to read them, at no cost."
+            "charge. `amplearn jobs collect` asks again."
         )
     return f"{device.name} ran {work}, for {seconds}."
 

@@ -37,6 +37,7 @@ def test_a_mistake_gives_one_line_and_status_2(amplearn, arguments, message):
     assert message in error
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_the_demo_learns_and_repeats_itself_from_its_stored_seed(amplearn):
     size = "--agents", 30, "--trials", 40
     status, printed, _ = amplearn("demo", *size, "--seed", 3)

@@ -129,6 +129,12 @@ def test_refusals(call, message):
         call(learn("grover", "iowa", scheme=3, agents=2, trials=3))
 
 
+def test_a_saved_agent_does_not_import_the_module_of_its_environment():
+    run = learn("random", "gym:gymnasium.envs:FrozenLake-v1", agents=1, trials=2)
+    with pytest.raises(InputError, match="--task gym:ID"):
+        evaluate(run.agent)
+
+
 def test_the_commands_go_on_evaluate_and_measure(amplearn):
     settings = "--agents", 3, "--size", 3, "--damping", 0.1
     assert amplearn("learn", *settings, "--trials", 4, "--checkpoints", "0,2", "--out", "first")[0] == 0

@@ -111,6 +111,7 @@ def test_the_command_reports_curves_the_circuit_and_the_cross_check(amplearn, tm
     assert (settings["damping"], settings["couplings"]) == (0.1, "weights")
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_the_report_sets_episodes_against_random_actions(amplearn, tmp_path):
     lake = ["--task", "gym:FrozenLake-v1", "--env-options", '{"is_slippery": false, "desc": ["SF", "HG"]}']
     status, out, _ = amplearn("learn", "--agent", "grover", "--b1", "-0.01", *lake, "--agents", 1, "--episodes", 3)
@@ -137,6 +138,7 @@ def test_a_mistake_gets_one_message_and_no_results(amplearn, tmp_path, arguments
     assert not (tmp_path / "run/run.json").exists()
 
 
+@pytest.mark.usefixtures("without_figures")
 def test_a_problem_that_no_circuit_can_hold_still_gets_its_report(amplearn, tmp_path):
     assert amplearn("learn", "--size", 50, "--agents", 2, "--trials", 2, "--out", "run")[0] == 0
     assert "no circuit to show" in (tmp_path / "run/report.html").read_text()
