@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from amplearn.agents.base import advising
 from amplearn.agents.plans import Plan, Trainer, Training, streams_of
 from amplearn.agents.state import StateError, read_state, write_state
 from amplearn.backends import Backend, get_backend
@@ -91,8 +92,9 @@ def _train(plans: Sequence[Plan], run: Run, look_ahead: bool) -> list[Training]:
     resumed = _resumed(work, path)
     steps = resumed.steps() if path is None else _checkpointed(resumed, path)
     left = sum(trainer.length - trainer.position for trainer in resumed.trainers)
-    for _ in track(_progress(steps, resumed.trainers), "Pricing" if run.pricing else "Learning", left):
-        pass
+    with advising(trainer.ensemble.agent for trainer in resumed.trainers):
+        for _ in track(_progress(steps, resumed.trainers), "Pricing" if run.pricing else "Learning", left):
+            pass
     return [trainer.result() for trainer in resumed.trainers]
 
 

@@ -5,7 +5,9 @@ from typing import Literal
 
 import cyclopts
 
-Part = Literal["startup", "steps", "wide", "gates", "agents", "likelihood", "reading", "device", "bands", "features"]
+Part = Literal[
+    "startup", "steps", "wide", "gates", "agents", "likelihood", "reading", "device", "bands", "look_ahead", "features"
+]
 Size = Literal["small", "usual", "large"]
 
 

@@ -23,7 +23,7 @@ from amplearn.core.checks import Floats, Integers
 from amplearn.core.progress import notify
 from amplearn.qcircuits import Problem
 
-# These steer effort only. `python -m benchmarks.look_ahead tune` shows how little the cost depends on them.
+# These steer effort only. `python -m benchmarks.look_ahead constants` shows how little the cost depends on them.
 SIMULATED_TRIALS = 4000  # for one job, over all rollouts of all plans: a second or two
 WINDOW = 5.0  # no learner is served further ahead of its slowest than this many jobs' progress
 URGENCY = 4.0  # how strongly the learners that are behind are favoured
@@ -269,7 +269,7 @@ class LookAhead:
         rows_each = np.bincount(scout.next_batch.labels[:, LEARNER]).max()
         cost = rows_each * (outlook.row_seconds + (scout.table.shots or outlook.shots) * outlook.shot_seconds)
         effort = SIMULATED_TRIALS * (outlook.share + 1 / plans) / 2 * math.sqrt(plans)
-        floor = np.clip(cost / worth, max(_LEAST_REACH, 0.25 * 2 * outlook.pace / effort), 1)
+        floor = np.clip(cost / worth, max(_LEAST_REACH, outlook.pace / effort / 2), 1)  # lower would outlast the effort
         search.explore(floor, round(effort))
         # The batch that the ensemble waits at is sent whatever became of the rollouts.
         flat, labels, keys, found = scout.next_batch

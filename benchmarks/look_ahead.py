@@ -1,0 +1,131 @@
+"""Look-ahead: jobs and QPU seconds of whole learning curves, through IBM's client and the loopback stand-in.
+
+`python -m benchmarks.look_ahead [NAME ...]` runs the commands. `... agents` and `... constants` use a fake device.
+"""
+
+import contextlib
+import io
+import os
+import sys
+import tempfile
+import time
+from unittest import mock
+
+import pandas as pd
+
+from amplearn.agents import Plan, train_all
+from amplearn.agents.look_ahead import jobs
+from amplearn.backends import get_backend
+from amplearn.backends.device.run import DeviceRun
+from amplearn.experiments.cli import main
+
+WALKS = "sweep --vary agent=hopping,controlled --vary damping=0.01,0.1,0.5 --agents 20 --trials 200 --table curve"
+# Each command, and the jobs that it takes trial by trial.
+COMMANDS = {
+    "hopping": ("learn --agent hopping --task invasion --damping 0.1 --agents 30 --trials 600 --budget 120", 600),
+    "grover": ("learn --agent grover --task iowa --agents 30 --trials 100", 100),
+    "sweep": (f"{WALKS} --budget 200", 1200),
+    "pair": (
+        "reproduce ps-interaction --pairs hopping:hopping --modes 1 --rules default --agents 20 --trials 200 "
+        "--budget 120",
+        400,
+    ),
+    "decay": (f"{WALKS} --vary decay=0,0.5 --budget 600", 2400),
+}
+AGENTS = {
+    "controlled": ("controlled", "invasion", {"damping": 0.1}),
+    "hopping, damping 0.5": ("hopping", "invasion", {"damping": 0.5}),
+    "hopping, lost turns": ("hopping", "invasion", {"damping": 0.1, "invalid": "lose", "decay": 0.5}),
+    "hopping, 100 shots": ("hopping", "invasion", {"damping": 0.1, "shots": 100}),
+    "reflecting": ("reflecting", "invasion", {"damping": 0.1}),
+    "qspp": ("qspp", "iowa", {}),
+    "dong": ("dong", "bandit", {}),
+    "hybrid": ("hybrid", "lock", {}),
+    "grover, FrozenLake": ("grover", "gym:FrozenLake-v1", {}),
+    "grover, measured carry": ("grover", "iowa", {"carry": "measured", "shots": 100}),
+}
+CONSTANTS = {"SIMULATED_TRIALS": (1000, 16_000), "WINDOW": (3, 10), "URGENCY": (2, 8), "MARGIN": (0.7, 1)}
+
+
+@contextlib.contextmanager
+def watched():
+    """Collect the CPU seconds of planning each real job, and the price and CPU seconds of each dry run."""
+    planning, prices = [], []
+    plan, authorise, start = jobs.LookAhead._plan, DeviceRun._authorise, time.process_time()
+
+    def timed(ahead, waiting):
+        before, job = time.process_time(), plan(ahead, waiting)
+        if not ahead._run.pricing:
+            planning.append(time.process_time() - before)
+        return job
+
+    def noted(run, cost, lines=None):
+        if lines:
+            prices.append((cost.jobs, cost.seconds, time.process_time() - start))
+        authorise(run, cost, lines)
+
+    with mock.patch.object(jobs.LookAhead, "_plan", timed), mock.patch.object(DeviceRun, "_authorise", noted):
+        yield planning, prices
+
+
+def through_the_client(name, seed=1):
+    from tests.backends.ibm.stand_in import StandIn
+
+    command, alone = COMMANDS[name]
+    server, said = StandIn(), io.StringIO()
+    with (
+        mock.patch.dict(os.environ, server.environment()),
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(said),
+        contextlib.redirect_stderr(said),
+        watched() as (planning, prices),
+    ):
+        status = main([*command.split(), "--backend", "ibm:ibm_fez", "--seed", str(seed), "--out", folder])
+    server.shutdown()
+    if status > 1:
+        raise RuntimeError(said.getvalue())
+    row = {"run": name, "jobs trial by trial": alone, "jobs": len(server.jobs), "QPU seconds": server.spent}
+    row |= dict(zip(("priced jobs", "priced seconds", "pricing, CPU s"), prices[0], strict=True))
+    row |= {"planning a job, CPU s": sum(planning) / len(planning), "longest": max(planning)}
+    print(row, file=sys.stderr)
+    return row
+
+
+def on_a_fake_device(plans):
+    device = get_backend("fake:fez")
+    with watched() as (planning, _):
+        train_all(plans, device)
+    return {"jobs": device.check.device.jobs, "QPU seconds": device.spent, "planning, CPU s": sum(planning)}
+
+
+def agents():
+    """Other agents and options, 20 learners x 100 trials."""
+    return pd.DataFrame(
+        {"run": name} | on_a_fake_device([Plan.of(agent, task, agents=20, trials=100, seed=1, **options)])
+        for name, (agent, task, options) in AGENTS.items()
+    )
+
+
+def constants():
+    """Both walks at damping 0.1 and 0.5, 20 learners x 150 trials, with each constant changed in turn."""
+    plans = [
+        Plan.of(agent, "invasion", damping=damping, agents=20, trials=150, seed=1)
+        for agent in ("hopping", "controlled")
+        for damping in (0.1, 0.5)
+    ]
+    rows = [{"constant": "as they are"} | on_a_fake_device(plans)]
+    for name, values in CONSTANTS.items():
+        for value in values:
+            with mock.patch.object(jobs, name, value):
+                rows.append({"constant": f"{name} = {value}"} | on_a_fake_device(plans))
+    return pd.DataFrame(rows)
+
+
+def run(names=tuple(COMMANDS)):
+    return pd.DataFrame(map(through_the_client, names))
+
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(COMMANDS)
+    tables = {"agents": agents, "constants": constants}
+    print((tables[names[0]]() if names[0] in tables else run(names)).round(1).to_string(index=False))
