@@ -11,6 +11,8 @@ import numpy as np
 from amplearn.agents.look_ahead.shots import LEARNER, Found, Keys, ShotTable, in_shape, keys_of, labels_of
 from amplearn.agents.plans import Ensemble, Trainer
 from amplearn.agents.runner import Measurement, restored_problem, stored_problem
+from amplearn.agents.tasks.base import Task
+from amplearn.agents.tasks.gym import GymTask
 from amplearn.backends.base import pick
 from amplearn.backends.run import Run
 from amplearn.core.checks import Floats, Integers, option_names
@@ -18,6 +20,7 @@ from amplearn.core.user_code import digest
 from amplearn.qcircuits import Problem
 
 _PROBED_TRIALS = 256  # the most that are checked on one copy
+_OBJECTS_A_TRIAL = 40  # copying so many takes about as long as a trial
 
 
 class Batch(NamedTuple):
@@ -47,6 +50,8 @@ class Scout:
         Why the plan goes trial by trial, or None if it looks ahead.
     trusted
         Whether copies may run whole trials. A user's classes must first show that they change nothing outside.
+    copy_cost
+        How many trials take as long as a copy. It is counted, not timed, so that a seed decides the jobs.
     """
 
     def __init__(self, trainer: Trainer, run: Run, obstacle: str | None = None) -> None:
@@ -54,6 +59,8 @@ class Scout:
         self.table = ShotTable(trainer.plan.shots)
         self.obstacle = obstacle or _closure_in(trainer.ensemble)
         self.trusted = trainer.plan.code() is None
+        self.copy_cost = 0
+        self._shared = _constants(trainer.ensemble.task) if self.trusted else {}
         self.next_batch: Batch | None = None
         self.on_answer: Callable[[Problem], None] | None = None
         self._next_problem: Problem | None = None
@@ -121,7 +128,9 @@ class Scout:
     def copy(self, answer: Callable[[Problem, Batch], Measurement]) -> Ensemble:
         """A copy of the ensemble, whose calls go to `answer` and never to the backend."""
         runner = copy.copy(self.trainer.runner)
-        ensemble = copy.deepcopy(self.trainer.ensemble, {id(self.trainer.runner): runner})
+        memo = self._shared | {id(self.trainer.runner): runner}
+        ensemble = copy.deepcopy(self.trainer.ensemble, memo)
+        self.copy_cost = self.copy_cost or max((len(memo) - len(self._shared)) // _OBJECTS_A_TRIAL, 1)
         numbered = self._numbering(ensemble)
         runner.prefetched = lambda problem, learners: in_shape(answer(problem, numbered(problem, learners)), problem)
         return ensemble
@@ -213,17 +222,25 @@ class Scout:
 
     def get_state(self) -> dict[str, Any]:
         """What `set_state` needs."""
-        own = {"obstacle": self.obstacle, "trusted": self.trusted, "sent": self._sent}
+        own = {"obstacle": self.obstacle, "trusted": self.trusted, "sent": self._sent, "copy_cost": self.copy_cost}
         own["fixed_draws"] = self.trainer.ensemble.agent.fixed_draws
         return own | {"trainer": self.trainer.get_state(), "table": self.table.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Go on from `state`."""
         self.obstacle, self.trusted, self._sent = state["obstacle"], state["trusted"], state["sent"]
+        self.copy_cost = state["copy_cost"]
         self._in_old_ledger = False  # a run with a ledger stores no state
         self.trainer.set_state(state["trainer"])
         self.trainer.ensemble.agent.fixed_draws = self.trainer.ensemble.task.fixed_draws = state["fixed_draws"]
         self.table.set_state(state["table"])
+
+
+def _constants(task: Task) -> dict[int, Any]:
+    """By their ids, the parts of Gymnasium's own environments that never change, such as tables of transitions."""
+    envs = [env.unwrapped for env in task._envs] if isinstance(task, GymTask) else []
+    parts = (getattr(env, name, None) for env in envs for name in ("P", "spec", "observation_space", "action_space"))
+    return {id(part): part for part in parts}
 
 
 def _closure_in(ensemble: Ensemble) -> str | None:

@@ -147,7 +147,7 @@ class _Rollout:
         self._taken = np.zeros(search._agents, dtype=np.int64)
 
     def run(self) -> int:
-        """Run to the end of every path, and return the number of trials."""
+        """Run to the end of every path, and return the work in trials."""
         search, trainer = self._search, self._search.scout.trainer
         ensemble = search.scout.copy(self._answer)
         first = ensemble.trial
@@ -164,7 +164,7 @@ class _Rollout:
             for learner, probability in self._joining.pop(trial, {}).items():
                 self._reach[learner] = probability
             self._reach[self._reach < self._floor] = 0
-        return ensemble.trial - first + 1
+        return ensemble.trial - first + search.scout.copy_cost
 
     def _answer(self, _: Problem, batch: Batch) -> Measurement:
         """Note the batch's candidates, and give each row its shot, its detour or its likeliest outcome."""
