@@ -20,7 +20,7 @@ from amplearn.qcircuits.template import Template
 
 STATEVECTOR, DENSITY_MATRIX, MPS = "statevector", "density_matrix", "matrix_product_state"
 MAX_QUBITS = {STATEVECTOR: 28, DENSITY_MATRIX: 14}
-MAX_MIXED_MPS_QUBITS = 40  # a Trotter step then takes about a minute
+MAX_MIXED_MPS_QUBITS = 40  # a Trotter step with hops then takes about ten seconds
 MAX_MPS_GATES = 1_000_000  # in CZ
 MPS_ROUNDING = 1e-6  # Aer drops Schmidt values under 1e-8 at every gate
 
