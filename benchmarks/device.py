@@ -1,14 +1,19 @@
-"""Circuits on the fake ibm_fez beside stock Qiskit's: CZ gates, error under noise, executions and a warm call."""
+"""Circuits on the fake ibm_fez beside stock Qiskit's, under the same noise: CZ gates, error, executions and time."""
+
+import itertools
 
 import numpy as np
 import pandas as pd
-from qiskit import generate_preset_pass_manager
+from qiskit import QuantumCircuit, generate_preset_pass_manager
+from qiskit.circuit import ParameterVector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
-from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from amplearn.backends import get_backend
+from amplearn.backends.device.calibration import Calibration
+from amplearn.backends.device.compiler import Compiled
+from amplearn.backends.device.noise import DeviceNoise
 from amplearn.qcircuits import Compressed, Trotter
 from amplearn.qcircuits.distances import condition, policy_distance
 from benchmarks.baselines import stock_qiskit
@@ -16,15 +21,16 @@ from benchmarks.random_problems import mean_error, updates, walks
 from benchmarks.timing import cpu_seconds
 
 SEED = 2718  # none of the constants was fitted on these problems
+NOISE_SEEDS = range(10)  # nor on these devices
 
 
 class Stock:
-    """Library gates, transpiled at level 3, under Aer's noise for the whole device and with a perfect readout."""
+    """Library gates, transpiled at level 3 onto the qubits that the transpiler picks."""
 
     def __init__(self):
         self.device = FakeFez()
         self._passes = generate_preset_pass_manager(3, self.device, seed_transpiler=0)
-        self._noise = NoiseModel.from_backend(self.device, readout_error=False)
+        self._calibration = Calibration.of(self.device)
 
     def compiled(self, circuits):
         return [self._passes.run(circuit.measure_all(inplace=False)) for circuit in circuits]
@@ -32,15 +38,19 @@ class Stock:
     def gates(self, circuits):
         return int(np.median([circuit.count_ops()["cz"] for circuit in self.compiled(circuits)]))
 
-    def error(self, circuits, problem, valid):
-        """A perfect readout is what an exact correction gives. Post-selection is applied as in amplearn."""
-        saved = []
-        for circuit in self.compiled(circuits):
-            saved.append(circuit.remove_final_measurements(inplace=False))
-            saved[-1].save_probabilities(circuit.layout.final_index_layout())
-        result = AerSimulator(method="density_matrix", noise_model=self._noise).run(saved, shots=1).result()
-        chances = np.array([result.data(row)["probabilities"][valid] for row in range(len(saved))])
-        return mean_error(condition(chances), problem)
+    def errors(self, circuits, problem, valid):
+        """Under realistic noise and under calibration noise, post-selected as in amplearn.
+
+        The readout is perfect, which is what an exact correction gives. All circuits run on much the same qubits, so
+        each gets a noise seed of its own.
+        """
+        plain, outcomes = DeviceNoise.of(self._calibration, None), []
+        for seed, circuit in enumerate(self.compiled(circuits)):
+            compiled = Compiled.of(circuit, circuit, self._calibration.target)
+            noises = DeviceNoise.of(self._calibration, seed), plain
+            emulators = [noise.emulator(compiled, np.array([compiled.home])) for noise in noises]
+            outcomes.append([emulator.probabilities(np.zeros((1, 0)))[0, valid] for emulator in emulators])
+        return [100 * mean_error(condition(own), problem) for own in np.swapaxes(outcomes, 0, 1)]
 
 
 def _stock_updates(problem):
@@ -55,12 +65,13 @@ def _stock_walks(problem, steps):
 
 def _stock_steps(problem):
     """The fewest second-order steps that keep every policy within 1%."""
-    size = problem.actions
-    for steps in range(1, 20):
-        chances = np.array([stock_qiskit.probabilities(circuit) for circuit in _stock_walks(problem, steps)])
-        if policy_distance(chances[:, 1 << np.arange(size, 2 * size)], problem.exact()).max() <= 0.01:
-            return steps
-    raise AssertionError("stock Qiskit never reached the tolerance")
+    valid = 1 << np.arange(problem.actions, 2 * problem.actions)
+
+    def within(row, steps):
+        [circuit] = _stock_walks(problem.take([row]), steps)
+        return policy_distance(stock_qiskit.probabilities(circuit)[valid], problem.exact()[row]) <= 0.01
+
+    return next(steps for steps in itertools.count(1) if all(within(row, steps) for row in range(problem.shape[0])))
 
 
 def _gates(stock):
@@ -75,40 +86,88 @@ def _gates(stock):
         yield f"CZ, {size} x {size} hopping within 1%", ours, theirs
 
 
-def _error(problem, synthesis=None):
-    return 100 * mean_error(get_backend("fake:fez", synthesis=synthesis).run(problem).probabilities, problem)
+def _error(problem, seeds=NOISE_SEEDS, **options):
+    results = [get_backend("fake:fez", noise_seed=seed, **options).run(problem) for seed in seeds]
+    return 100 * np.mean([mean_error(result.probabilities, problem) for result in results])
 
 
 def _errors(stock):
-    problem = updates(320, seed=SEED)
-    yield "error %, Grover update", _error(problem), 100 * stock.error(_stock_updates(problem), problem, range(4))
-    yield "error %, Grover update, as expected", 100 * get_backend("fake:fez").estimate(problem).expected_error, np.nan
-    for size, rows in (2, 200), (4, 60):
-        problem, name = walks(rows, size, SEED), f"error %, {size} x {size} hopping"
-        valid = 1 << np.arange(size, 2 * size)
-        yield name, _error(problem), 100 * min(stock.error(_stock_walks(problem, n), problem, valid) for n in (1, 2))
-        yield f"{name}, as expected", 100 * get_backend("fake:fez").estimate(problem).expected_error, np.nan
-        yield f"{name}, Trotter error within 1%", _error(problem, Trotter()), np.nan
-        yield f"{name}, one second-order step", _error(problem, Trotter(steps=1)), np.nan
-        yield f"{name}, compressed", _error(problem, Compressed()), np.nan
+    """Stock walks take the better of one and two steps."""
+    cases = {"Grover update": updates(200, 4, SEED), "2 x 2": walks(200, 2, SEED), "4 x 4": walks(60, 4, SEED)}
+    for name, problem in cases.items():
+        if name == "Grover update":
+            realistic, plain = stock.errors(_stock_updates(problem), problem, np.arange(4))
+        else:
+            valid = 1 << np.arange(problem.actions, 2 * problem.actions)
+            realistic, plain = np.min([stock.errors(_stock_walks(problem, n), problem, valid) for n in (1, 2)], axis=0)
+        yield f"error %, {name}", _error(problem), realistic
+        yield f"error %, {name}, calibration noise", _error(problem, [0], noise="calibration"), plain
+        yield f"error %, {name}, as expected", 100 * get_backend("fake:fez").estimate(problem).expected_error, np.nan
+        if name != "Grover update":
+            yield f"error %, {name}, Trotter error within 1%", _error(problem, synthesis=Trotter()), np.nan
+            yield f"error %, {name}, compressed", _error(problem, synthesis=Compressed()), np.nan
+
+
+def _protection():
+    """In the last column, the same without twirling or decoupling."""
+    cases = {
+        "Grover update": updates(200, 4, SEED),
+        "2 x 2": walks(200, 2, SEED),
+        "3 x 3": walks(100, 3, SEED),
+        "2 x 2 with uneven decay": walks(100, 2, SEED, decay=[[0.5, 1, 2, 3]]),
+        "2 x 2 with hops": walks(100, 2, SEED, forward=1),
+    }
+    for name, problem in cases.items():
+        neither = _error(problem)
+        yield f"error %, {name}, decoupled | not", _error(problem, decoupling=True), neither
+        if "with" not in name:
+            yield f"error %, {name}, twirled | not", _error(problem, twirling=True), neither
+    decisions = [walks(10_000, 2, SEED)]
+    for shots in 8, 1024:
+        seconds = [
+            get_backend("fake:fez", twirling=on).estimate_all(decisions, shots).qpu_seconds for on in (True, False)
+        ]
+        yield f"QPU seconds, 10,000 2 x 2 walks at {shots} shots, twirled | not", *seconds
+
+
+def _on_aer(circuit, device, rows):
+    """Aer's density matrix at its best: on the used qubits alone, with one circuit bound to all rows."""
+    qubits = circuit.metadata["physical_qubits"]
+    narrow, noise = QuantumCircuit(max(qubits) + 1), NoiseModel.from_backend(device, readout_error=False)
+    angles = ParameterVector("angle", 0)
+    for step in circuit.remove_final_measurements(inplace=False).data:
+        places = [circuit.find_bit(qubit).index for qubit in step.qubits]
+        if step.name == "rz" and abs(np.sin(2 * step.params[0])) > 1e-9:  # the others are fixed quarter turns
+            angles.resize(len(angles) + 1)
+            narrow.rz(angles[-1], places)
+        else:
+            narrow.append(step.operation, places)
+    narrow.save_probabilities(circuit.metadata["measured_qubits"])
+    small = NoiseModel()
+    for name, errors in noise._local_quantum_errors.items():
+        for places in filter(set(qubits).issuperset, errors):
+            small.add_quantum_error(errors[places], name, places)
+    aer = AerSimulator(method="density_matrix", noise_model=small, max_parallel_threads=1)
+    binds = [{angle: np.linspace(0, 1, rows).tolist() for angle in angles}]
+    return lambda: aer.run(narrow, shots=1, parameter_binds=binds, runtime_parameter_bind_enable=True).result()
 
 
 def _costs(stock):
-    backend, replay = get_backend("fake:fez"), updates(2000, seed=SEED)
-    estimate = backend.estimate(replay, 1024)
-    alone = get_backend("fake:fez", tiles=1).estimate(replay, 1024)
-    yield "executions, 2,000 updates at 1,024 shots", estimate.executions, alone.executions
+    replay = updates(2000, seed=SEED)
+    estimate, alone = (get_backend("fake:fez", tiles=tiles).estimate(replay, 1024) for tiles in (None, 1))
+    yield "executions, 2,000 updates at 1,024 shots, tiled | not", estimate.executions, alone.executions
     yield "QPU seconds for them", estimate.qpu_seconds, alone.qpu_seconds
-    sampler, problem = Sampler(stock.device), updates(1, seed=SEED)
-    circuits = stock.compiled(_stock_updates(problem))
-    theirs = cpu_seconds(lambda: sampler.run(circuits, shots=1024).result(), repeats=1)
-    yield "CPU seconds, a warm call", cpu_seconds(lambda: backend.run(problem, 1024)), theirs
-    yield "CPU seconds, a warm call of 2,000", cpu_seconds(lambda: backend.run(replay, 1024), repeats=1), np.nan
+    backend = get_backend("fake:fez", synthesis=Trotter(steps=1))
+    for name, problem, rows in ("Grover update", replay, 200), ("2 x 2", walks(2000), 100), ("4 x 4", walks(20, 4), 2):
+        ours = cpu_seconds(lambda problem=problem: backend.decide(problem, 8, seed=0), repeats=1) / problem.shape[0]
+        theirs = cpu_seconds(_on_aer(backend.compiled(problem.take(0)), stock.device, rows), repeats=1) / rows
+        yield f"CPU microseconds a decision, {name} | Aer with calibration noise", 1e6 * ours, 1e6 * theirs
 
 
 def run() -> pd.DataFrame:
     stock = Stock()
-    table = pd.DataFrame([*_gates(stock), *_errors(stock), *_costs(stock)], columns=["measure", "amplearn", "stock"])
+    rows = [*_gates(stock), *_errors(stock), *_protection(), *_costs(stock)]
+    table = pd.DataFrame(rows, columns=["measure", "amplearn", "stock"])
     return table.assign(ratio=table["stock"] / table["amplearn"])
 
 

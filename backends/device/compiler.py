@@ -11,6 +11,7 @@ import numpy as np
 import rustworkx
 from qiskit import QiskitError, QuantumCircuit, generate_preset_pass_manager
 from qiskit.circuit import Instruction, ParameterVector
+from qiskit.circuit.library import XXPlusYYGate
 from qiskit.transpiler import PassManager, Target, TranspilerError
 from qiskit.transpiler.passes.layout.vf2_layout import VF2LayoutStopReason
 
@@ -18,21 +19,25 @@ from amplearn.backends.aer.binding import plain_parameters
 from amplearn.backends.device.calibration import Calibration
 from amplearn.core.checks import Floats, Integers
 from amplearn.core.errors import DeviceError, InputError
-from amplearn.qcircuits.template import Template
+from amplearn.qcircuits.template import MAX_PATTERN_BITS, Template
 
 MAX_GATES = 10_000  # of a template: several times what any device runs without a fault
-MAX_BITS = 62  # that one problem reads, so that a shot fits an integer
 ROUTING_ATTEMPTS = 4
 REROUTED_GATES = 2_000  # past this size the attempts differ little and cost much
 PLACEMENTS = 20_000  # of one connected piece, looked at
+_PAUSES = "barrier", "delay"
+_NO_PULSES = "rz", "u1", "delay", "reset"
 
 # A tile is good if its score is at most RATIO times the best tile's, plus MARGIN. The score is its loss from gates,
 # and shares of those from readout and waiting. `python -m benchmarks.device_tuning tiling` fits the shares, and shows
 # what each ratio and margin costs in error and gains in tiles.
 RATIO = 1.25
-MARGIN = 0.008
-READOUT_WEIGHT = 0.25
-IDLE_WEIGHT = 1.0
+MARGIN = 0.012
+READOUT_WEIGHT = 0.5
+IDLE_WEIGHT = 0.5
+
+# Which of a hop's two qubits are conjugated by Z. `python -m benchmarks.device_tuning frames` ranks the orders.
+FRAMES = (0, 0), (1, 0), (0, 1), (1, 1)
 
 
 @dataclass(frozen=True)
@@ -79,13 +84,13 @@ class Compiled:
     def of(cls, placed: QuantumCircuit, source: QuantumCircuit, target: Target) -> Self:
         """From `placed`, a transpiled and measured form of `source`, whose parameters `angles` will take."""
         steps = _steps(placed)
-        home = sorted({qubit for gate, qubits in steps if gate.name not in ("barrier", "delay") for qubit in qubits})
+        home = sorted({qubit for gate, qubits in steps if gate.name not in _PAUSES for qubit in qubits})
         local = {qubit: index for index, qubit in enumerate(home)}
         circuit, read = QuantumCircuit(len(home)), [0] * placed.num_clbits
         for (gate, qubits), step in zip(steps, placed.data, strict=True):
             used = [local[qubit] for qubit in qubits if qubit in local]
             if gate.name == "measure":
-                read[placed.find_bit(step.clbits[0]).index] = used[0]
+                read[placed.find_bit(step.clbits[0]).index] = local.pop(qubits[0])  # a schedule may pad it with delays
             elif gate.name == "barrier" and used:
                 circuit.barrier(used)
             elif used:
@@ -97,6 +102,12 @@ class Compiled:
     def gates(self) -> int:
         """How many gates act on two qubits."""
         return int(self.circuit.num_nonlocal_gates())
+
+    @functools.cached_property
+    def pulses(self) -> int:
+        """How many act on one qubit and are not virtual."""
+        counts = gate_counts(self.circuit).items()
+        return sum(times for (name, qubits), times in counts if len(qubits) == 1 and name not in _NO_PULSES)
 
 
 def _duration(circuit: QuantumCircuit, target: Target) -> float:
@@ -159,6 +170,28 @@ class Schedule:
         return total
 
 
+def _echoed(circuit: QuantumCircuit) -> QuantumCircuit:
+    """The same unitary, with the hops on each pair of qubits in the `FRAMES` in turn.
+
+    A Z on one of its qubits, before and after, reverses a hop, so that it runs with the opposite angle. Its coherent
+    errors then change sign from one hop to the next, and partly cancel. A Z is virtual, and costs nothing.
+    """
+    echoed, hops = circuit.copy_empty_like(), Counter[frozenset[object]]()
+    for step in circuit.data:
+        if step.name != "xx_plus_yy":
+            echoed.append(step, copy=False)
+            continue
+        frame = FRAMES[hops[pair := frozenset(step.qubits)] % len(FRAMES)]
+        hops[pair] += 1
+        flipped, (angle, phase) = list(itertools.compress(step.qubits, frame)), step.params
+        for qubit in flipped:
+            echoed.z(qubit)
+        echoed.append(XXPlusYYGate((-1) ** len(flipped) * angle, phase), step.qubits)
+        for qubit in flipped:
+            echoed.z(qubit)
+    return echoed
+
+
 def _transpiled(circuit: QuantumCircuit, calibration: Calibration, layout: Sequence[int] | None) -> QuantumCircuit:
     best = None
     for seed in range(ROUTING_ATTEMPTS if len(circuit) < REROUTED_GATES else 1):
@@ -193,9 +226,9 @@ def _require_faithful(placed: QuantumCircuit, source: QuantumCircuit, calibratio
             f"The circuit from pass_manager has {missing}, which {calibration.name} lacks, or has only broken or as a "
             "fractional gate. Build the pass manager for this device, with generate_preset_pass_manager(backend=...)."
         )
+    last = {qubit: gate.name for gate, qubits in _steps(placed) if gate.name not in _PAUSES for qubit in qubits}
     bits = source.num_clbits
-    left = placed.remove_final_measurements(inplace=False).count_ops().get("measure", 0)
-    if left or placed.num_clbits != bits or placed.count_ops().get("measure", 0) != bits:
+    if {placed.num_clbits, placed.count_ops().get("measure"), list(last.values()).count("measure")} != {bits}:
         raise InputError(f"pass_manager must leave the circuit's {bits} measurements as they are, at its end.")
 
 
@@ -207,9 +240,9 @@ def compile_circuit(template: Template[Any], calibration: Calibration, placement
             f"This problem needs {template.qubits} qubits, but {calibration.name} has {target.num_qubits}. "
             "Choose a larger device or a smaller problem."
         )
-    if measured > MAX_BITS:
+    if measured > MAX_PATTERN_BITS:
         raise InputError(
-            f"This problem reads {measured} qubits, but on a device the limit is {MAX_BITS}. "
+            f"This problem reads {measured} qubits, but on a device the limit is {MAX_PATTERN_BITS}. "
             "Take fewer clips, or the compressed form."
         )
     if template.qubits > 1:
@@ -228,7 +261,7 @@ def compile_circuit(template: Template[Any], calibration: Calibration, placement
     layout = None if placement.initial_layout is None else _own_layout(placement.initial_layout, template, calibration)
     try:
         if placement.pass_manager is None:
-            placed = _transpiled(source, calibration, layout)
+            placed = _transpiled(_echoed(source), calibration, layout)
         else:
             placed = placement.pass_manager.run(source)
             _require_faithful(placed, source, calibration)
@@ -300,7 +333,7 @@ def find_tiles(compiled: Compiled, calibration: Calibration, placement: Placemen
     tiles : (tiles, circuit's qubits)
         The physical qubits, the best tile first, or else the user's own.
     losses : (tiles,)
-        -log of each tile's probability of no fault before its readout.
+        Each tile's score without the readout's part: about the mean number of faults in a shot.
     """
     pieces = pieces_of(compiled, calibration)
     free = np.ones(calibration.target.num_qubits, dtype=bool)

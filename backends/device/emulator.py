@@ -17,8 +17,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from amplearn.core.checks import Complexes, Floats, Integers
 
-MAX_STATE = 4**12  # numbers in one row's state, for an exact simulation
-MAX_EXACT_BITS = 16
+MAX_EXACT_QUBITS = 12
+MAX_EXACT_BITS = 16  # a wider circuit that reads no more than these is exact too, if that is the quicker way
 MAX_BOND = 64
 _CACHED_NUMBERS = 2**16  # in the states of the rows that are simulated together
 _ANGLES_IN_A_FACTOR = 2  # each one triples its terms
@@ -191,8 +191,9 @@ class Emulator:
             self._cut.append((_Gate(gate.qubits, factors), [sizes[qubit] for qubit in gate.qubits]))
             states.append(math.prod(sizes))
         self._largest = max(states)
-        self.exact = self._largest <= MAX_STATE and len(self._read) <= MAX_EXACT_BITS
-        self.seconds = _NUMBER_SECONDS * sum(states) if self.exact else _GATE_SECONDS * len(states)
+        whole, truncated = _NUMBER_SECONDS * sum(states), _GATE_SECONDS * len(states)
+        self.exact = qubits <= MAX_EXACT_QUBITS or (whole < truncated and len(self._read) <= MAX_EXACT_BITS)
+        self.seconds = whole if self.exact else truncated
 
     def probabilities(self, angles: Floats, tiles: int = 1) -> Floats:
         """The exact probability of each pattern of bits.

@@ -10,7 +10,7 @@ from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.emulator import MAX_EXACT_BITS, Emulator
 from amplearn.backends.device.jobs import Block, JobPlan
 from amplearn.backends.device.noise import DeviceNoise
-from amplearn.backends.device.options import DeviceOptions, FakeOptions, Request
+from amplearn.backends.device.options import FakeOptions, Request
 from amplearn.backends.device.planner import Planner
 from amplearn.backends.device.results import Accumulator, Readings
 from amplearn.backends.device.steps import Layout
@@ -39,8 +39,7 @@ class FakeDevice(LocalDevice):
 
     portable = True
 
-    def __init__(self, name: str, calibration: Calibration, options: DeviceOptions) -> None:
-        options = FakeOptions(**vars(options))
+    def __init__(self, name: str, calibration: Calibration, options: FakeOptions) -> None:
         super().__init__(name, options)
         calibration.require_couplers()
         self._planner = Planner(calibration, options)

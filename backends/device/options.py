@@ -22,7 +22,6 @@ from amplearn.qcircuits.synthesis import Synthesis, check_synthesis
 
 DEFAULT_SHOTS = 1024
 DEFAULT_BUDGET = 60.0
-RANDOMISATIONS = 32  # of a twirled circuit, at most
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,12 +155,6 @@ class IBMOptions(DeviceOptions):
     instance: str | None = None
     ledger: str | os.PathLike[str] | None = None
     wait: bool = True
-
-
-def twirled_shots(shots: int) -> tuple[int, int]:
-    """How many randomisations share the shots, and how many shots each gets."""
-    each = math.ceil(shots / RANDOMISATIONS)
-    return math.ceil(shots / each), each
 
 
 def _coarse(array: NDArray[Any]) -> bytes:

@@ -12,8 +12,16 @@ from qiskit.transpiler.passes import ApplyLayout, SetLayout
 
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.compiler import Compiled, gate_counts, require_runnable, tiled_circuit
-from amplearn.backends.device.jobs import EXECUTION_SECONDS, MAX_JOB_EXECUTIONS, Block, JobPlan, Size, split
-from amplearn.backends.device.options import DEFAULT_SHOTS, DeviceOptions, Request, twirled_shots
+from amplearn.backends.device.jobs import (
+    EXECUTION_SECONDS,
+    MAX_JOB_EXECUTIONS,
+    Block,
+    JobPlan,
+    Size,
+    split,
+    twirled_shots,
+)
+from amplearn.backends.device.options import DEFAULT_SHOTS, DeviceOptions, Request
 from amplearn.backends.device.steps import Layout, lay_out, least_error
 from amplearn.core.checks import Floats, Integers, count
 from amplearn.core.errors import InputError
@@ -94,15 +102,15 @@ class Planner:
 
         `strength` multiplies the rates of faults and of misread bits.
         """
-        noisy, _ = self.layouts[block.template].noisy(np.array(block.predicted), strength)
+        noisy = self.layouts[block.template].noisy(np.array(block.predicted), strength)
         return noisy * float((1 - np.mean(block.flips, axis=2)).prod(axis=1).mean()) ** strength
 
     def _shots_needed(self, request: Request, block: Block) -> int:
         """Enough for the row least likely to be valid, and never more than the default."""
         faultless = math.exp(-self.layouts[block.template].loss) * (1 - np.max(block.flips, axis=2)).prod(axis=1).min()
         valid = np.sum(block.predicted, axis=1)[request.exact[block.rows].sum(axis=1) >= RARE].min(initial=1)
-        chance = faultless * valid + (1 - faultless) * min(valid, len(block.patterns[0]) / 2**block.bits)
-        needed = math.log(LOST_TURNS) / math.log1p(-np.clip(chance, RARE, 1 - LOST_TURNS / 2))
+        passing = faultless * valid + (1 - faultless) * min(valid, len(block.patterns[0]) / 2**block.bits)
+        needed = math.log(LOST_TURNS) / math.log1p(-np.clip(passing, RARE, 1 - LOST_TURNS / 2))
         return min(math.ceil(needed), DEFAULT_SHOTS)
 
     def _size(self, block: Block, randomisations: int) -> Size:
@@ -131,7 +139,7 @@ class Planner:
         bound = _tiled(layout, 1, width).assign_parameters(self.angles(request, block)[0])
         circuit = PassManager([SetLayout(list(range(width))), ApplyLayout()]).run(bound)  # marks the qubits as physical
         circuit.name = type(request.problem).__name__
-        circuit.metadata = part.template.bound(request.flat).metadata | {
+        circuit.metadata = part.template.describe(request.flat) | {
             "device": self.calibration.name,
             "physical_qubits": tile,
             "measured_qubits": [tile[qubit] for qubit in block.read],

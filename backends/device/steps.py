@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,42 +14,91 @@ from amplearn.qcircuits.distances import IMPOSSIBLE, outcome_distance, policy_di
 from amplearn.qcircuits.problem import Part, Problem
 from amplearn.qcircuits.template import Template
 
-# These were fitted to noisy simulations of the walks on ibm_fez. `benchmarks.device` shows how well they choose.
-HARMFUL = 0.7  # the share of faults that change what is read
-UNDETECTED = 0.08  # the least share of harmed shots that pass post-selection
-UNEVEN = 0.2  # how far from uniform those fall, as a total variation
-
 DROPPED = 0.05  # the weight of the unconditioned error beside the policy's
 NEGLIGIBLE = 1e-4  # a Trotter error that is not worth another step
+DWARFED = 0.2  # nor is one below this share of the error from noise
 HOPELESS = 3.0  # past this loss 95% of the shots hold a fault, and longer circuits are not tried
+
+
+class ErrorModel(NamedTuple):
+    """A closed form for what noise does to a circuit, quick enough to try on every candidate for every problem.
+
+    The defaults are fitted to the fake ibm_fez by `python -m benchmarks.device_tuning steps`.
+
+    Attributes
+    ----------
+    harmful
+        The share of faults after which the bits are random.
+    detected, moving
+        Those take its place where the circuit keeps one excitation. The first is the share of faults that change the
+        number of excitations, and the second, divided by the clips, the share that move it to a random clip.
+    uneven
+        How far from uniform the stray shots fall, as a total variation.
+    coherent
+        The error of an amplitude after one pulse on each qubit. It grows with the root of their number.
+    """
+
+    harmful: float = 0.99
+    detected: float = 0.83
+    moving: float = 0.55
+    uneven: float = 0.05
+    coherent: float = 0.0033
+
+
+FITTED = ErrorModel()
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A template on a device: its compiled circuit, its tiles (tiles, qubits), and their mean loss from gates."""
+    """A template on a device.
+
+    Attributes
+    ----------
+    template, compiled
+        The circuit, before and after compiling.
+    tiles : (tiles, qubits)
+        Its placements, the best first.
+    loss
+        The mean number of faults in a shot over the tiles, from gates and, with less weight, from waits.
+    """
 
     template: Template[Any]
     compiled: Compiled
     tiles: Integers
     loss: float
 
-    def noisy(self, predicted: Floats, strength: float = 1.0) -> tuple[Floats, float]:
-        """The outcomes to expect, and the share of stray shots: a harmed one is dropped or lands on any outcome."""
-        unharmed = np.exp(-HARMFUL * strength * self.loss)
-        stray = (1 - unharmed) * max(UNDETECTED, predicted.shape[1] / 2**self.template.measured)
-        return unharmed * predicted + stray / predicted.shape[1], stray
+    def _shares(self, strength: float, model: ErrorModel) -> tuple[float, float]:
+        """The share of shots that no fault changed, and the share that faults put on each outcome."""
+        faults, bits = strength * self.loss, self.template.measured
+        if not self.template.one_excitation:
+            kept = np.exp(-model.harmful * faults)
+            return kept, (1 - kept) / 2**bits
+        passed, unmoved = np.exp(-model.detected * faults), np.exp(-model.moving * faults / bits)
+        return passed * unmoved, passed * (1 - unmoved) / bits + (1 - passed) ** 2 / 2**bits
 
-    def error(self, predicted: Floats, exact: Floats) -> Floats:
-        """Each row's expected total variation of the policy; 0 where there is no policy."""
-        noisy, stray = self.noisy(predicted)
-        uneven = UNEVEN * stray / np.maximum(noisy.sum(axis=1), IMPOSSIBLE)
-        error: Floats = np.nan_to_num(np.hypot(policy_distance(noisy, exact), uneven))
-        return error
+    def noisy(self, predicted: Floats, strength: float = 1.0, model: ErrorModel = FITTED) -> Floats:
+        """The outcomes to expect before readout, from the faultless ones, both (rows, outcomes).
 
-    def total_error(self, predicted: Floats, exact: Floats) -> Floats:
+        `strength` multiplies the rate of faults.
+        """
+        kept, stray = self._shares(strength, model)
+        return kept * predicted + stray
+
+    def error(self, predicted: Floats, exact: Floats, model: ErrorModel = FITTED) -> Floats:
+        """Each row's expected total variation of the policy, (rows,); 0 where there is no policy."""
+        kept, stray = self._shares(1.0, model)
+        noisy = kept * predicted + stray
+        valid = np.maximum(noisy.sum(axis=1, keepdims=True), IMPOSSIBLE)
+        amplitude = model.coherent * np.sqrt(self.compiled.pulses / self.template.qubits)
+        coherent = amplitude * (kept * np.sqrt(np.abs(predicted * (1 - noisy / valid))) / valid).sum(axis=1)
+        uneven = model.uneven * stray * predicted.shape[1] / valid[:, 0]
+        error = np.sqrt(policy_distance(noisy, exact) ** 2 + coherent**2 + uneven**2)
+        return np.asarray(np.nan_to_num(np.minimum(error, 1)))
+
+    def total_error(self, predicted: Floats, exact: Floats, model: ErrorModel = FITTED) -> Floats:
         """The policy's error, and a little of that before post-selection, since dropped shots cost tries."""
-        total: Floats = self.error(predicted, exact) + DROPPED * outcome_distance(self.noisy(predicted)[0], exact)
-        return total
+        dropped = outcome_distance(self.noisy(predicted, model=model), exact)
+        return self.error(predicted, exact, model) + DROPPED * dropped
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,9 +123,11 @@ def least_error(flat: Problem, exact: Floats, calibration: Calibration, placemen
             error = layout.total_error(predicted, wanted)
             wins = error < least[left]
             least[left[wins]], chosen[left[wins]], kept[left[wins]] = error[wins], position, predicted[wins]
-            # Longer circuits are noisier, so a row is settled once noise alone costs more than its best so far.
-            trotter = np.nan_to_num(policy_distance(predicted, wanted), nan=1.0)
-            left = left[(layout.total_error(wanted, wanted) < least[left]) & (trotter > NEGLIGIBLE)]
+            # Longer circuits are noisier, so a row is settled once noise alone costs more than its best so far, or
+            # dwarfs what Trotter error shows through it. Else a faint row would take more noise for no gain.
+            trotter = np.nan_to_num(policy_distance(layout.noisy(predicted), layout.noisy(wanted)), nan=1.0)
+            noise = layout.total_error(wanted, wanted)
+            left = left[(noise < least[left]) & (trotter > np.maximum(NEGLIGIBLE, DWARFED * noise))]
             if not left.size:
                 break
         for position in np.unique(chosen).tolist():
