@@ -22,6 +22,9 @@ class Plan(NamedTuple):
 
     jumps: int
     walks: float
+    joint_moves: int  # of the populations with their people
+    singly: int  # one in so many of those moves one parameter, and not all
+    standardised: int  # one sweep in so many jumps in standardised z, in which narrow peaks are smeared
     components: int
     shortest_step: float
     unpooled_points: int  # that the mixtures are fitted to, beside the chains' own
@@ -29,10 +32,10 @@ class Plan(NamedTuple):
     @property
     def evaluations(self) -> float:
         """Likelihoods of each session in a sweep of one chain."""
-        return self.jumps + self.walks + 1
+        return self.jumps + self.walks + self.joint_moves
 
 
-SMOOTH, RUGGED = Plan(2, 0.25, 4, 0.1, 200), Plan(6, 3, 32, 0.01, 1000)
+SMOOTH, RUGGED = Plan(2, 0.25, 1, 3, 2, 4, 0.1, 200), Plan(6, 3, 3, 1, 4, 32, 0.01, 1000)
 
 
 class State(NamedTuple):
@@ -79,7 +82,7 @@ class Tuning(NamedTuple):
     plan: Plan
     sites: Sites
     mixtures: Mixtures  # of z
-    standard_mixtures: Mixtures | None  # of standardised z, in which narrow peaks would be smeared
+    standard_mixtures: Mixtures  # of standardised z
     standard_points: Floats  # (k, sessions, n): earlier standardised z, whose differences are steps
     populations: Floats  # (k, ., n): earlier populations, likewise
 
@@ -96,7 +99,7 @@ class Tuning(NamedTuple):
             plan,
             sites,
             Mixtures.fit(points, plan.components, rng),
-            None if plan == RUGGED else Mixtures.fit(standard, plan.components, rng),
+            Mixtures.fit(standard, SMOOTH.components, rng),
             standard[..., some],
             past.population,
         )
@@ -130,7 +133,7 @@ class Chains:
         plan, sites, pooled = self._tuning.plan, self._tuning.sites, self._scale.pooled
         centre, spread = _prior_of_sessions(self._design, self._population, self._offset)
         middle, width = sites.times(centre, spread)
-        if number % 2 and self._tuning.standard_mixtures:
+        if number % plan.standardised == 1:
             self._jump(self._tuning.standard_mixtures, middle, width, centre, spread)
         else:
             self._jump(self._tuning.mixtures, np.zeros_like(spread), np.ones_like(spread), centre, spread)
@@ -139,10 +142,11 @@ class Chains:
         self._draw_populations()
         if self._design.paired:
             self._move_people()
-        if number % 3:
-            self._move_together(pooled, 0.1, 0.7)
-        else:
-            self._move_together(pooled[[number // 3 % len(pooled)]], 0.3, 1.3)
+        for turn in range(plan.joint_moves * number, plan.joint_moves * (number + 1)):
+            if turn % plan.singly:
+                self._move_together(pooled, 0.1, 0.7)
+            else:
+                self._move_together(pooled[[turn // plan.singly % len(pooled)]], 0.3, 1.3)
 
     def _scored(self, z: Floats) -> Floats:
         return self._log_likelihood(self._scale.to_parameters(z))
