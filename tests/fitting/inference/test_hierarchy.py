@@ -54,11 +54,14 @@ def metropolis_within_gibbs(model, trials, steps, chains=128):
     return np.concatenate(kept, axis=1)[..., is_pooled]
 
 
-@pytest.mark.parametrize(("name", "trials"), [("orl", 40), ("qsl", 16)])
-def test_group_means_and_deviations_agree_with_an_independent_sampler(name, trials):
-    model = get_model(name).narrow()
+@pytest.mark.parametrize(
+    ("model", "trials"),
+    [(get_model("orl").narrow(), 40), (get_model("qsl").with_bounds(gain_weight=(0, 0.5), loss_weight=(0, 0.2)), 12)],
+    ids=["orl", "qsl"],
+)
+def test_group_means_and_deviations_agree_with_an_independent_sampler(model, trials):
     sessions = simulate_people(model, people=5, trials=trials, seed=1)[0]
-    found, expected = pooled(model, sessions, effort=2), metropolis_within_gibbs(model, sessions, 2500)
+    found, expected = pooled(model, sessions, effort=1.5), metropolis_within_gibbs(model, sessions, 2500)
     for table, draws in zip((found.groups, found.spreads), expected, strict=True):
         assert table["converged"].all()
         assert np.abs((table["mean"] - draws.mean(axis=0)) / draws.std(axis=0)).max() < 0.1
