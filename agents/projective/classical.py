@@ -111,16 +111,17 @@ def play_at_once(agent: Agent, task: Task, trials: int) -> tuple[Floats, Floats]
     if type(agent) is not Classical or type(task) not in (Bandit, Invasion):
         return None
     assert isinstance(task, Bandit | Invasion)
-    plain = type(agent.memory) is Memory and agent.reflections == 1 and agent.fading in (None, 1)
-    small = agent.agents * (agent.spaces.actions + 8) <= 80 and agent.memory.targets.size <= 4096
+    plain, edges = type(agent.memory) is Memory and agent.reflections == 1, agent.memory.targets.size
+    fading = 1.0 if agent.fading is None else agent.fading
+    # A trial's time in tenths of a microsecond, roughly. With arrays it is about 400.
+    small = agent.agents * (20 + 2 * agent.spaces.actions + (edges if fading < 1 else 0)) <= 300 and edges <= _AT_ONCE
     if not (plain and small) or agent.uses_critic or agent.frozen or agent.rng is task.rng:
         return None
     if (script := task.script(min(trials, _AT_ONCE))) is None:
         return None
     shape = None if agent.policy == "linear" and agent.power == 1 else agent._shaped
-    action, policy = agent.memory.play(
-        script, agent.rng.random(script.percept.shape), shape, agent.damping, agent.floor
-    )
+    uniform, rates = agent.rng.random(script.percept.shape), {"damping": agent.damping, "fading": fading}
+    action, policy = agent.memory.play(script, uniform, shape, **rates, floor=agent.floor)
     return np.sum(policy * script.right, axis=-1), np.take_along_axis(script.reward, action[..., None], axis=-1)[..., 0]
 
 

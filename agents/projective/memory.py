@@ -139,32 +139,45 @@ class Memory:
         script: Script,
         uniform: Floats,
         shape: Callable[[list[float]], list[float]] | None,
+        *,
         damping: float,
+        fading: float,
         floor: float,
     ) -> tuple[Integers, Floats]:
-        """Walk and update without glow through a script, learner by learner in plain Python.
+        """Walk and `update` through a script, learner by learner in plain Python. Return the actions and policies.
 
         For a few learners that is many times quicker than arrays. `shape` turns a row of weights into unnormalised
-        probabilities, and a `uniform` number (trials, agents) picks each action. Returns the actions and policies.
+        probabilities, and a `uniform` number (trials, agents) picks each action.
         """
-        actions, rows, last, first = [], [], self.actions - 1, (self._scale, self._offset)
-        for learner, stored in enumerate(self._stored.tolist()):
-            scale, offset = first
-            columns = script.percept[:, learner], script.reward[:, learner], uniform[:, learner]
-            for percept, rewards, drawn in zip(*(column.tolist() for column in columns), strict=True):
-                own = stored[percept]
-                row = [weight * scale + offset for weight in own]
+        actions, rows, width, first = [], [], self.actions, (self._scale, self._offset, self._faded)
+        for learner in range(len(self.seen)):
+            stored, glow = self._stored[learner].ravel().tolist(), self._glow[learner].ravel().tolist()
+            scale, offset, faded = first
+            columns = script.percept[:, learner] * width, script.reward[:, learner], uniform[:, learner]
+            for start, rewards, drawn in zip(*(column.tolist() for column in columns), strict=True):
+                row = [weight * scale + offset for weight in stored[start : start + width]]
                 rows.append(row := row if shape is None else shape(row))
                 cumulative = list(accumulate(row))
-                actions.append(action := bisect(cumulative, drawn * cumulative[-1], 0, last))
+                actions.append(action := bisect(cumulative, drawn * cumulative[-1], 0, width - 1))
                 scale, offset = scale * (1 - damping), offset + damping * (1 - offset)
                 if scale < _TINY:
-                    stored = [[weight * scale + offset for weight in source] for source in stored]
-                    own, scale, offset = stored[percept], 1.0, 0.0
-                own[action] = max(own[action] + rewards[action] / scale, (floor - offset) / scale)
-            self._stored[learner], self.seen[learner, script.percept[:, learner]] = stored, True
-        self._scale, self._offset = scale, offset
-        policy = np.reshape(rows, (-1, len(uniform), self.actions)).swapaxes(0, 1)
+                    stored, scale, offset = [weight * scale + offset for weight in stored], 1.0, 0.0
+                edge, reward, least = start + action, rewards[action] / scale, (floor - offset) / scale
+                if fading == 1:
+                    stored[edge] = max(stored[edge] + reward, least)
+                    continue
+                faded *= 1 - fading
+                if faded < _TINY:
+                    glow, faded = [value * faded for value in glow], 1.0
+                glow[edge], gain = 1 / faded, faded * reward
+                if reward:
+                    stored = [weight + value * gain for weight, value in zip(stored, glow, strict=True)]
+                if reward < 0:
+                    stored = [max(weight, least) for weight in stored]
+            self._stored[learner].flat, self._glow[learner].flat = stored, glow
+            self.seen[learner, script.percept[:, learner]] = True
+        self._scale, self._offset, self._faded = scale, offset, faded
+        policy = np.reshape(rows, (-1, len(uniform), width)).swapaxes(0, 1)
         return np.reshape(actions, (-1, len(uniform))).T, policy / policy.sum(axis=-1, keepdims=True)
 
 

@@ -129,7 +129,9 @@ def test_the_edges_of_a_graph():
     assert weight.tolist() == [[1, 3, 1, 1, 1, 4]]
 
 
-@pytest.mark.parametrize("options", [{}, {"damping": 0.9, "policy": "softmax"}, {"damping": 1}, {"power": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"damping": 0.9, "policy": "softmax"}, {"damping": 1}, {"power": 2, "fading": 0.9}]
+)
 @pytest.mark.parametrize(
     "task", [Invasion(size=3, late=7, flip=20, penalty=1, distractors=2), Bandit(), Bandit(noise=1)]
 )
@@ -145,4 +147,5 @@ def test_many_trials_at_once_equal_one_by_one(options, task):
     trials = list(islice(train(*slow), 121))
     assert efficiency == pytest.approx(np.array([trial.efficiency for trial in trials]), abs=1e-12)
     assert np.array_equal(reward, [trial.outcome.reward for trial in trials])
-    assert np.array_equal(next(train(*quick)).decision.policy, next(train(*slow)).decision.policy)
+    assert quick[0].memory.weights == pytest.approx(slow[0].memory.weights, rel=1e-12)
+    assert np.array_equal(next(train(*quick)).decision.action, next(train(*slow)).decision.action)
