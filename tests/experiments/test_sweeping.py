@@ -1,16 +1,23 @@
+import shutil
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 
 from amplearn.agents import Bandit
 from amplearn.backends import get_backend
+from amplearn.backends.run import Run
 from amplearn.core.errors import AmplearnError, InputError
 from amplearn.experiments import sweeping
 from amplearn.experiments.learning import learn
 from amplearn.experiments.reports.sweep import pool
+from amplearn.experiments.sweep_migration import first_format_context
 from amplearn.experiments.sweeping import sweep
+from amplearn.qcircuits import Compressed, Trotter
 
 SMALL = {"task": "invasion", "agents": 10, "trials": 9}
 GRID = {"agent": ["classical", "hopping"], "decay": np.array([0, 0.5])}
@@ -45,6 +52,70 @@ def test_a_journal_resumes_only_the_same_settings(tmp_path, monkeypatch):
     monkeypatch.setattr(sweeping, "train_all", None)
     pd.testing.assert_frame_equal(sweep(GRID, **options), first)
     assert sweep(GRID, damping=0.1, **options)["error"].all()
+
+
+def test_a_journal_of_the_first_format_is_used_again(tmp_path, monkeypatch):
+    """Version 0.1.0 wrote the file, and printed these efficiencies."""
+    journal = shutil.copy(Path(__file__).with_name("sweep_format_1.sqlite"), tmp_path)
+    monkeypatch.setattr(sweeping, "train_all", None)
+    options = {"agent": "hopping", "task": "invasion", "agents": 4, "trials": 6, "seed": 3, "journal": journal}
+
+    def efficiencies(grid={"damping": [0.1, 0.5]}, **changed):  # noqa: B006
+        return sweep(grid, **options | changed)["efficiency"].tolist()
+
+    assert efficiencies() == [0.8339171201450721, 0.7685312751785209]
+    assert efficiencies(backend="aer") == [0.8355370333547495, 0.7698502119768185]
+    assert efficiencies({"eta": [0.1]}, agent="grover", task="iowa", backend="aer", shots=8) == [0.453125]
+    for later_option in {"rule": "critic"}, {"dephasing": 0.1}:
+        assert sweep({"damping": [0.1, 0.5]}, **options | later_option)["error"].all()
+
+
+@pytest.mark.parametrize(
+    ("name", "synthesis", "first_hash"),
+    [
+        ("aer:statevector", Trotter(steps=2), "ba0b54b06256e582322c35c3ce9e9192"),
+        ("aer", Compressed(), "1b5c89d12779786280bce3e1d6c8ec1a"),
+        ("aer", Trotter(order=4, tolerance=0.02), "563601daa6c420982ae31878fb01fd20"),
+        ("aer:density-matrix", Trotter(steps=300), "4edfa5570fcc371e1b30ad415704f22b"),
+    ],
+)
+def test_the_first_formats_hash_of_a_backend(name, synthesis, first_hash):
+    assert first_format_context([], "summary", Run.of(get_backend(name, synthesis=synthesis)))[-1] == first_hash
+
+
+def test_a_sweep_on_a_fake_device_takes_workers_and_a_journal(tmp_path, monkeypatch):
+    options = {"agent": "grover", "task": "iowa", "agents": 2, "trials": 3, "seed": 1, "journal": tmp_path / "j"}
+    asked, run_tasks = [], sweeping.run_tasks
+    monkeypatch.setattr("amplearn.core.parallel._run_on_cores", lambda call, batches, workers: map(call, batches))
+    monkeypatch.setattr(sweeping, "run_tasks", lambda *a, **k: asked.append(k["workers"]) or run_tasks(*a, **k))
+    first = sweep({"eta": [0.1, 0.2]}, backend=get_backend("fake:fez", budget=99), workers=2, **options)
+    alone = learn(eta=0.2, backend="fake:fez", **options | {"journal": None})
+    assert (asked, first["efficiency"][1]) == ([2], alone.summary["efficiency"].item())
+    monkeypatch.setattr(sweeping, "train_all", None)
+    pd.testing.assert_frame_equal(sweep({"eta": [0.1, 0.2]}, backend="fake:fez", **options), first)
+
+
+def test_an_edited_environment_is_run_afresh_and_overwrites_no_run(amplearn, tmp_path, monkeypatch):
+    source = """
+import gymnasium
+class Paying(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+    def step(self, action):
+        return 0, PAY, True, False, {}
+gymnasium.register("Paying-v0", Paying)
+"""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    task, size = "gym:paying:Paying-v0", {"agents": 2, "trials": 2, "seed": 1}
+    for pay, status in (1, 0), (1, 0), (2, 2):
+        (tmp_path / "paying.py").write_text(source.replace("PAY", str(pay)))
+        assert sweep({}, agent="random", task=task, journal="j", **size)["reward"].item() == pay
+        ended = amplearn("learn", "--agent", "random", "--task", task, "--agents", 2, "--trials", 2, "--out", "run")
+        assert (ended[0], "code" in ended[2]) == (status, status == 2)
+        del sys.modules["paying"], gymnasium.registry["Paying-v0"]
 
 
 def test_a_task_from_a_file_is_run_afresh_after_an_edit(amplearn, tmp_path):
