@@ -98,6 +98,7 @@ class Li2020(Reported):
     def describe(self, report: Report) -> int:
         """Add the findings, tables and figures to `report`. Return 1 if an estimate or a check failed, else 0."""
         report.finding(_conclusion(self.headline))
+        report.section("What the terms mean")
         explain(report, "likelihood")
         explain_comparison(report)
         _report_papers_method(report, self)

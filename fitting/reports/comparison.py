@@ -228,6 +228,7 @@ def report_frequencies(report: Report, ranking: pd.DataFrame, groups: list[str])
 
 
 def _report_results(report: Report, comparison: Tables) -> None:
+    report.section("Results")
     ranking = comparison.ranking
     groups = ranking["group"].unique().tolist()[:_GROUPS_SHOWN]
     order = rows_of(ranking, EVERYONE, "log_evidence")
@@ -266,6 +267,7 @@ def _report_results(report: Report, comparison: Tables) -> None:
 def report_comparison(report: Report, comparison: Tables) -> int:
     """The whole page of `amplearn compare`, and its exit status."""
     report.finding(_conclusion(comparison))
+    report.section("What the terms mean")
     explain_comparison(report)
     if not rows_of(comparison.ranking, EVERYONE, "log_evidence").empty:
         _report_results(report, comparison)

@@ -83,10 +83,11 @@ def _parameters(fits: pd.DataFrame, models: Sequence[Model]) -> pd.DataFrame:
 
 
 def _report_summary(report: Report, summary: pd.DataFrame) -> None:
+    report.section("Results")
     for row in summary.to_dict("records"):
         report.finding(
             f"{row['model']}: mean log-likelihood {row['log_likelihood']:.2f} over "
-            f"{counted(row['subjects'], 'subject')}, {row['above_chance']:.2f} above chance (a session is "
+            f"{counted(row['subjects'], 'subject')}, {row['above_chance']:.2f} nats above chance (a session is "
             f"{ratio(row['above_chance'])} times as probable); BIC {row['bic']:.1f}."
         )
     report.finding(
@@ -196,6 +197,7 @@ class FitReport(Reported):
                 f"The first, {first['model']} for subject {quoted(first['subject'])}: {first['error']}",
                 "bad",
             )
+        report.section("What the terms mean")
         explain(report, "likelihood", "nats", "criteria")
         if len(done):
             summary = _summary(done)
