@@ -104,7 +104,7 @@ def _add_trials(engine: Engine, particles: Walkers, steps: int) -> Floats:
 
 def _rugged_steps(steps: int, betas: Floats) -> Integers:
     """Narrow peaks are entered at middling beta. Below it the particles mix at once, and above it they are frozen."""
-    return np.maximum(2, steps // np.select([betas < 0.1, betas < 0.6], [10, 1], 4))
+    return np.asarray(np.maximum(2, steps // np.select([betas < 0.1, betas < 0.6], [10, 1], 4)))
 
 
 def _draws(engine: Engine, particles: Walkers, log_evidence: Floats, draws: int) -> tuple[Floats, Integers]:
