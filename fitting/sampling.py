@@ -107,8 +107,8 @@ class Posterior:
 
     @property
     def bias(self) -> float:
-        """A margin for `log_evidence` being too low on average: what pooling the replicates has added to their mean."""
-        return self.log_evidence - float(self.replicates.mean())
+        """A margin for `log_evidence` being too low on average: its excess over the mean of eight sets of runs."""
+        return self.log_evidence - float(_pooled(self.replicates.reshape(-1, REPLICATES).T).mean())
 
     @property
     def first_half_log_evidence(self) -> float:
