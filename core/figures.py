@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # Matplotlib loads with the first figure, so that help, refus
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"
-_DASHES = (), (3, 2), (1, 1.5), (6, 2, 1, 2)
+_DASHES = (), (3, 2), (1, 1.5), (6, 2, 1, 2), (7, 3), (2, 3), (3, 1.5, 1, 1.5, 1, 1.5), (1, 3)
 _MARKERS = "osD^vP*X"
 _DPI = 200
 

@@ -104,7 +104,7 @@ class Replay(Reported):
         error = first.get("p_chosen_error")
         session.errorbar(first["trial"], first["p_chosen"], error, fmt="o", markersize=3, linewidth=0.8, label=name)
         session.axhline(1 / DECKS, color="0.45", linewidth=1, linestyle=":", label="guessing")
-        session.set(xlabel="Trial", ylabel="Predicted probability of the chosen deck", ylim=(-0.02, 1.02))
+        session.set(xlabel="Trial", ylabel="Probability of the chosen deck", ylim=(-0.02, 1.02))
         session.set_title(f"Subject {literal(first['subject'].iloc[0])}", loc="left")
         figure.legend(frameon=False, ncols=4, loc="outside lower left")
         exact = self.subjects["exact_log_likelihood"]

@@ -101,14 +101,15 @@ def telling_scores(table: pd.DataFrame, baseline: Baseline = None) -> list[str]:
     """Return the columns that say how well a table's learners did, the most telling first.
 
     In a maze every episode earns the same, even with the random actions of `baseline`, so that reward is left out.
+    So are the steps, where they are the same in every episode.
     """
     names = [
         name for name in ("total_reward", "steps", "efficiency", "reward") if name in table.dropna(axis=1, how="all")
     ]
-    if "total_reward" in names:
-        rewards = {*table["total_reward"], *([] if baseline is None else [baseline["total_reward"]])}
-        if len(rewards) == 1 and max(rewards) > 0:
-            names.remove("total_reward")
+    for name in [name for name in ("total_reward", "steps") if name in names]:
+        values = {*table[name], *([] if baseline is None else [baseline[name]])}
+        if len(values) == 1 and max(values) > 0 and len(names) > 1:
+            names.remove(name)
     return names
 
 
@@ -174,7 +175,7 @@ def report_findings(report: Report, runs: Mapping[str, Training], baseline: Base
     # In a run of trials each ensemble completes its own number of episodes, and is scored on their last third.
     short = {label for label, run in others if lengths[label] < len(table) and len(run.curve) != len(own.curve)}
     for name in telling_scores(table, baseline):
-        start = f"and {table[name].mean():.4g} over all" if frozen else f"from {table[name].iloc[0]:.3g} in the first"
+        start = f"and {table[name].mean():.4g} over all" if frozen else f"from {table[name].iloc[0]:.4g} in the first"
         rows = {label: run.summary.iloc[0] for label, run in others if label not in short and lengths[label]}
         if baseline is not None and name in baseline:
             rows["random actions"] = baseline
