@@ -19,6 +19,7 @@ from amplearn.qcircuits import GroverUpdate, HoppingWalk
 from benchmarks.timing import cpu_seconds
 
 OPEN = {"decay": 0.2, "forward": 0.4, "backward": 0.1}
+BACKENDS = "aer", "reference"
 PEERS = "qiskit", "qulacs", "pennylane", "qutip", "dynamiqs", "numpy"
 ALONE = 4  # problems that are timed one by one
 
@@ -102,11 +103,14 @@ def _row(case, name, batches, peers):
 
 def run(only="", peers=PEERS):
     """A row for a batch and one for single calls, of each "backend, case" that contains `only`."""
-    rng, rows = np.random.default_rng(), []
-    for (number, name), case in itertools.product(enumerate(["aer", "reference"]), CASES):
-        if only in f"{name}, {case.name}":
-            rows.append(_row(case, name, [case.draw(case.rows[number], rng)], peers))
-            if case.rows[number] > 2 * ALONE:  # a smaller batch is timed like single calls already
-                rows.append(_row(case, name, [case.draw(1, rng) for _ in range(ALONE)], peers))
+    rng, rows = np.random.default_rng(), {}
+    chosen = [(name, case) for name in BACKENDS for case in CASES if only in f"{name}, {case.name}"]
+    # dynamiqs cannot be traced once PennyLane has run in the process, so its cases go first.
+    for name, case in sorted(chosen, key=lambda pair: "dynamiqs" not in pair[1].peers(pair[0])):
+        size = case.rows[BACKENDS.index(name)]
+        rows[name, case] = [_row(case, name, [case.draw(size, rng)], peers)]
+        if size > 2 * ALONE:  # a smaller batch is timed like single calls already
+            rows[name, case].append(_row(case, name, [case.draw(1, rng) for _ in range(ALONE)], peers))
     columns = ["backend", "case", "batch", "amplearn", *peers, *(f"x {peer}" for peer in peers)]
-    return pd.DataFrame(rows, columns=columns).dropna(axis="columns", how="all")
+    table = pd.DataFrame([row for pair in chosen for row in rows[pair]], columns=columns)
+    return table.dropna(axis="columns", how="all")

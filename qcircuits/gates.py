@@ -5,7 +5,8 @@ Rotations whose angle depends on other qubits are written out in gates that ever
 is a few gates on an ancilla, and a reset.
 """
 
-from collections.abc import Container, Hashable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -179,10 +180,16 @@ def slices(
 
 def hop(circuit: "QuantumCircuit", angle: Any, first: int, second: int) -> None:
     """Append exp(-i angle (c_1^+ c_2 + c_2^+ c_1) / 2), without the checks that would be most of a wide build."""
+    qubits = circuit.qubits
+    circuit._append(_hop_instruction()((qubits[first], qubits[second]), (angle, 0)))
+
+
+@functools.cache
+def _hop_instruction() -> Callable[..., Any]:
     from qiskit.circuit import CircuitInstruction
     from qiskit.circuit.library import XXPlusYYGate
 
-    circuit._append(CircuitInstruction(XXPlusYYGate(angle), (circuit.qubits[first], circuit.qubits[second])))
+    return functools.partial(CircuitInstruction.from_standard, XXPlusYYGate._standard_gate)
 
 
 def jump(circuit: "QuantumCircuit", angle: Any, source: int, target: int | None = None) -> None:

@@ -91,8 +91,9 @@ class Aer(Backend):
         return template.measured >= (_SECOND_TRY_UP_TO[full] + 1 if self._precise else _MPS_FROM[full])
 
     def _plan(self, problem: Problem, shots: int | None) -> tuple[Problem, Floats, list[Part]]:
-        self.approve(problem, shots)
+        checked_request(problem, shots)
         flat = problem.rows()
+        self._require_room(flat)
         exact = flat.outcomes()
         parts = flat.plan(self.synthesis, exact)
         if self._noise and parts:
@@ -103,6 +104,9 @@ class Aer(Backend):
     def approve(self, problem: Problem, shots: int | None = None, *, calls: int = 1) -> None:
         """Refuse a problem that is too wide, before it is solved."""
         checked_request(problem, shots)
+        self._require_room(problem)
+
+    def _require_room(self, problem: Problem) -> None:
         for _, templates in problem.candidates(self.synthesis):
             self._method_for(templates[0])
 

@@ -6,6 +6,7 @@ are applied together.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -19,6 +20,7 @@ from amplearn.qcircuits.problem import constant, nonzero
 from amplearn.qcircuits.synthesis import Formula
 
 _Pairs: TypeAlias = tuple[tuple[int, int], ...]
+_FEW_GATES = 300  # of one problem, up to which plain numbers are quicker than arrays
 _CHUNK = 65_536  # numbers in one temporary array
 
 
@@ -125,7 +127,12 @@ def action_populations(formula: Formula, problem: Bipartite) -> Floats:
     with the last percept, or in a pruned formula with the first.
     """
     rows, percepts, actions = problem.weights.shape
-    turn, time, row = percepts - 1 if formula.others else 0, problem.time, np.arange(rows)
+    turn = percepts - 1 if formula.others else 0
+    if rows == 1 and formula.layers * percepts * actions <= _FEW_GATES and constant(problem.energy):
+        rates = problem.decay, problem.dephasing, problem.forward, problem.backward
+        if not any(map(nonzero, rates)):
+            return _one_closed_walk(formula, problem, turn)
+    time, row = problem.time, np.arange(rows)
     queue = np.arange(percepts - 1, -1, -1)[:, None]
     queue = np.where(queue == problem.percept, queue[turn], queue)
     queue[turn] = problem.percept
@@ -152,6 +159,22 @@ def action_populations(formula: Formula, problem: Bipartite) -> Floats:
         dephasing=on_clips(problem.dephasing) if nonzero(problem.dephasing) else None,
     )
     return _populations(formula, walk)[percepts:].T
+
+
+def _one_closed_walk(formula: Formula, problem: Bipartite, turn: int) -> Floats:
+    """`action_populations` in plain numbers. The actions are rephased by i, which makes each gate a real rotation."""
+    weights, shown, time = problem.weights[0].tolist(), problem.percept.item(), problem.time.item() / formula.steps
+    queue = list(range(len(weights) - 1, -1, -1))
+    queue[queue.index(shown)], queue[turn] = queue[turn], shown
+    edges = [(percept, *edge) for percept in queue for edge in enumerate(weights[percept])]
+    percepts, actions = [float(percept == shown) for percept in range(len(weights))], [0.0] * len(weights[0])
+    layers = list(enumerate(zip(formula.shares, formula.others or formula.shares, strict=True)))
+    for layer, (own, other) in layers * formula.steps:
+        for percept, action, weight in reversed(edges) if layer % 2 else edges:
+            angle = weight * time * (own if percept == shown else other)
+            stay, move, first, second = math.cos(angle), math.sin(angle), percepts[percept], actions[action]
+            percepts[percept], actions[action] = stay * first - move * second, stay * second + move * first
+    return np.square([actions])
 
 
 def _populations(formula: Formula, walk: _Walk) -> Floats:
