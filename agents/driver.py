@@ -16,6 +16,7 @@ from amplearn.core.progress import notify, track
 from amplearn.core.user_code import digest
 
 CHECKPOINT_SECONDS = 5.0
+_WORTH_STORING = 0.04  # of that time: less work than this is not stored when it ends
 
 
 def train_all(
@@ -161,22 +162,25 @@ def _resumed(start: Callable[[], _Work], path: Path | None) -> _Work:
 
 
 def _checkpointed(work: _Work, path: Path) -> Iterator[Trainer | None]:
-    """The steps of `work`, with its state stored between them."""
-    storing, last = True, time.monotonic()
-
-    def store_after(seconds: float) -> None:
-        nonlocal storing, last
-        if storing and time.monotonic() - last >= seconds:
-            try:
-                state = work.get_state()
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_state(path, "checkpoint", state)
-            except StateError as error:
-                notify(f"This run cannot be stored, so it would start afresh after an interruption. {error}")
-                storing = False
-            last = time.monotonic()
-
+    """The steps of `work`. Its state is stored before a step that, going by the recent ones, would come too late."""
+    storing, longest = True, 0.0
+    stored = before = time.monotonic()
     for step in work.steps():
-        store_after(CHECKPOINT_SECONDS)
+        now = time.monotonic()
+        longest, before = max(longest, now - before), now
+        if storing and now + longest >= stored + CHECKPOINT_SECONDS:
+            storing, longest = _store(work, path), 0.0
+            stored = before = time.monotonic()
         yield step
-    store_after(CHECKPOINT_SECONDS / 10)
+    if storing and time.monotonic() - stored >= _WORTH_STORING * CHECKPOINT_SECONDS:
+        _store(work, path)
+
+
+def _store(work: _Work, path: Path) -> bool:
+    """Store the state, and return whether it can be stored."""
+    try:
+        write_state(path, "checkpoint", work.get_state())
+    except StateError as error:
+        notify(f"This run cannot be stored, so it would start afresh after an interruption. {error}")
+        return False
+    return True

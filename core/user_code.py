@@ -108,7 +108,7 @@ class _Digest:
         elif isinstance(value, Mapping):
             self._add("map", list(value.items()))
         elif isinstance(value, Set):
-            self._add("set", sorted(digest(member) for member in value))
+            self._add("set", sorted(value, key=lambda member: getattr(member, "__name__", None) or repr(member)))
         elif isinstance(value, np.random.Generator):
             self._add(value.bit_generator.state)
         elif isinstance(value, CodeType):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.driver import checkpoint_folder, train_all
+from amplearn.agents.driver import train_all
 from amplearn.agents.plans import Plan, Training
 from amplearn.agents.registry import name_of, options_of
 from amplearn.agents.runner import Runner
@@ -88,10 +88,10 @@ def _columns(training: Training, table: str) -> dict[str, Any]:
     return {str(name): column.to_numpy() for name, column in rows.items()}
 
 
-def _run(plan: Plan, run: Run, table: str, look_ahead: bool, journal: Path | None) -> dict[str, Any]:
-    """One run, perhaps in a worker. That stores checkpoints if it shares the journal's disk."""
+def _run(plan: Plan, run: Run, table: str, look_ahead: bool, folder: Path | None) -> dict[str, Any]:
+    """One run, perhaps in a worker. That stores checkpoints in `folder` if it shares the sweep's disk."""
     own = run.detached()
-    own.journal = journal if journal and journal.exists() else None
+    own.journal = folder / "run" if folder and folder.parent.is_dir() else None
     return _columns(train_all([plan], own, look_ahead=look_ahead)[0], table)
 
 
@@ -134,7 +134,8 @@ def sweep(
     table
         Which of the tables of `learn` to stack: summary, curve, episodes or learners.
     backend
-        A device prices the whole sweep first. On a real one all runs share their jobs.
+        A device prices the whole sweep first. On a real one all runs share their jobs. A fake one prices them
+        so, but simulates each by itself.
     look_ahead
         On a device, let one job serve many trials. If false, each trial of each run is a job.
     workers, scheduler, journal
@@ -194,9 +195,11 @@ def sweep(
     keys = {point: digest(point, plan.key()) for point, plan in plans.items()}
     if path and path.exists():
         _migrate(path, first_format_context(list(plans.values()), table, run), context, keys)
+    folder = path and path.with_name(f"{path.stem}-sweep-{digest(context, list(keys.values()))}")
+    portable = run.detached()
     done = run_tasks(
         _run,
-        {(keys[point], seed): (plan, run, table, look_ahead, path) for (point, seed), plan in seeded.items()},
+        {(keys[point], seed): (plan, portable, table, look_ahead, folder) for (point, seed), plan in seeded.items()},
         seconds=float(np.mean([_seconds(plan, run) for plan in plans.values()])),
         workers=1 if in_one_process else workers,
         scheduler=scheduler,
@@ -204,8 +207,8 @@ def sweep(
         context=context,
         description="Sweeping",
     )
-    if path and not any(isinstance(result, Failure) for result in done.values()):
-        shutil.rmtree(checkpoint_folder(path), ignore_errors=True)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
     return gathered(list(done.values()))
 
 

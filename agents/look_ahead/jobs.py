@@ -24,7 +24,7 @@ from amplearn.core.progress import notify
 from amplearn.qcircuits import Problem
 
 # These steer effort only. `python -m benchmarks.look_ahead constants` shows how little the cost depends on them.
-SIMULATED_TRIALS = 4000  # for one job, over all rollouts of all plans: a second or two
+SIMULATED_TRIALS = 4000  # for one job of one plan, which takes about a second
 WINDOW = 5.0  # no learner is served further ahead of its slowest than this many jobs' progress
 URGENCY = 4.0  # how strongly the learners that are behind are favoured
 MARGIN = 0.85  # the quicker plans aim to end after this share of the slowest one's jobs
@@ -32,6 +32,7 @@ MARGIN = 0.85  # the quicker plans aim to end after this share of the slowest on
 # A dry run that has simulated this many trials and planned this many jobs goes on by samples: it plans two jobs, and
 # lets them stand for up to as many as it has priced. It plans the last few again.
 _PRICED_TRIALS, _PRICED_JOBS, _SAMPLED_JOBS, _LAST_JOBS = 60_000, 6, 2, 4
+_MOST_EFFORT = 4  # several plans get the square root of their number times SIMULATED_TRIALS, up to this
 _LEAST_REACH = 1e-3
 _COST_ROWS, _COST_SHOTS, _COST_AGE = 240, 32, 8  # how the cost of a row is measured, and after how many jobs again
 _FITTED_ROWS = 4000
@@ -155,7 +156,7 @@ class LookAhead:
                 self._send(waiting)
             yield None
         for scout in self._scouts:
-            scout.trainer.runner.prefetched = None
+            scout.release()
 
     def _follow_ledger(self) -> Iterator[Trainer]:
         """A run without look-ahead took the plans one after another, so it ends in the first that is unfinished."""
@@ -268,7 +269,7 @@ class LookAhead:
         worth = outlook.job_seconds * outlook.share * last / outlook.pace
         rows_each = np.bincount(scout.next_batch.labels[:, LEARNER]).max()
         cost = rows_each * (outlook.row_seconds + (scout.table.shots or outlook.shots) * outlook.shot_seconds)
-        effort = SIMULATED_TRIALS * (outlook.share + 1 / plans) / 2 * math.sqrt(plans)
+        effort = SIMULATED_TRIALS * (outlook.share + 1 / plans) / 2 * min(math.sqrt(plans), _MOST_EFFORT)
         floor = np.clip(cost / worth, max(_LEAST_REACH, outlook.pace / effort / 2), 1)  # lower would outlast the effort
         search.explore(floor, round(effort))
         # The batch that the ensemble waits at is sent whatever became of the rollouts.

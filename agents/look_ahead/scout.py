@@ -220,6 +220,11 @@ class Scout:
         if self._run.remember("shares state", lambda: shared() != before):
             self.obstacle = "it changes state outside the agent and the task"
 
+    def release(self) -> None:
+        """Leave the trained agent as a simulator would have, with a runner that goes straight to the backend."""
+        self.trainer.runner.prefetched = None
+        self.trainer.ensemble.agent.fixed_draws = self.trainer.ensemble.task.fixed_draws = False
+
     def get_state(self) -> dict[str, Any]:
         """What `set_state` needs."""
         own = {"obstacle": self.obstacle, "trusted": self.trusted, "sent": self._sent, "copy_cost": self.copy_cost}
