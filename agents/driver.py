@@ -74,7 +74,7 @@ def _train(plans: Sequence[Plan], run: Run, look_ahead: bool) -> list[Training]:
     def trainers() -> list[Trainer]:
         made: dict[Plan, Trainer] = {}
         for plan in plans:
-            made[plan] = plan.trainer(run, plan.leader and made[plan.leader], leads=plan in leaders)
+            made[plan] = plan.trainer(run, made[plan.leader] if plan.leader else None, leads=plan in leaders)
         return list(made.values())
 
     def work() -> _Work:

@@ -132,7 +132,7 @@ def stored_check(check: CrossCheck) -> dict[str, Any]:
 def restored_check(stored: dict[str, Any]) -> CrossCheck:
     """Undo `stored_check`."""
     test, device = stored["shot_test"], stored["device"]
-    parts = {
+    parts: dict[str, Any] = {
         "shot_test": ShotTest(**test | {"log_ratios": tuple(test["log_ratios"])}),
         "device": device and DeviceRecord(**device | {"circuits": Counter(device["circuits"])}),
     }

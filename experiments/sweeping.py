@@ -178,7 +178,7 @@ def sweep(
         origin = origin_of("sweep", settings, run, fixed.get("shots"), first)
         stacked = _stack(list(grid), list(runs.values()), results)
         return Sweep.of(
-            stacked, list(zip(varied, plans.values(), strict=True)), table, run, origin, check and check.device
+            stacked, list(zip(varied, plans.values(), strict=True)), table, run, origin, check.device if check else None
         )
 
     in_one_process = not run.backend.portable

@@ -4,14 +4,14 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from amplearn.agents.look_ahead.scout import Scout
 from amplearn.agents.look_ahead.search import Candidates, Forecast, Search
-from amplearn.agents.look_ahead.shots import LEARNER, TRIAL, keys_of, row_fields
+from amplearn.agents.look_ahead.shots import LEARNER, TRIAL, keys_of, raw_counts, row_fields
 from amplearn.agents.plans import Trainer
 from amplearn.agents.registry import name_of
 from amplearn.agents.runner import restored_problem, stored_problem
@@ -44,6 +44,7 @@ class Outlook:
 
     `pace` is the trials that its slower learners gain in a job, and `share` its claim on the job. The seconds are
     those of a job, and of one more row and each of its shots. `position` and `advance` are the last search's.
+    Ledgers store these fields under their names.
     """
 
     pace: float = 6.0
@@ -60,7 +61,7 @@ class Outlook:
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Outlook":
         """Undo `dataclasses.asdict`."""
-        return cls(**stored | {"forecast": Forecast(**stored["forecast"])})
+        return replace(cls(**stored), forecast=Forecast(**stored["forecast"]))
 
     def measure_costs(self, run: Run, flat: Problem) -> None:
         """Ask the device what rows like these cost, side by side on as many tiles as it has."""
@@ -93,7 +94,7 @@ def _remaining(trainer: Trainer, position: Integers) -> Floats:
     plan, ensemble, end = trainer.plan, trainer.ensemble, float(trainer.plan.trials)
     if plan.episodes is not None:
         end = min(end, plan.episodes * (ensemble.trial + 1) / (ensemble.completed.min() + 1))
-    return np.maximum(end - position, 0.0)
+    return np.asarray(np.maximum(end - position, 0.0))
 
 
 def _distinct(candidates: Sequence[Candidates]) -> Iterator[Candidates]:
@@ -120,7 +121,7 @@ def _shots_wanted(rows: Candidates, worth: Floats, outlook: Outlook) -> Integers
     rate = -np.log1p(-valid)
     at_stake = worth[rows.labels[:, LEARNER]] * rows.reach * np.maximum(outlook.pace * np.sqrt(rows.reach), 1)
     wanted = np.log(np.maximum(at_stake * rate / outlook.shot_seconds, math.e**2)) / rate
-    return np.ceil(np.minimum(wanted, DEFAULT_SHOTS - rows.held)).astype(np.int64)
+    return np.asarray(np.ceil(np.minimum(wanted, DEFAULT_SHOTS - rows.held)), dtype=np.int64)
 
 
 class LookAhead:
@@ -217,7 +218,7 @@ class LookAhead:
         scout = self._scouts[number]
         scout.table.add(keys_of(flat, labels), labels[:, TRIAL], result, shots)
         scout.trainer.runner.record(result.check)
-        seen = result.outcomes.sum(axis=-2) if result.counts is None else result.counts / shots
+        seen = raw_counts(result, shots) / shots
         some = slice(None, None, math.ceil(len(labels) / _FITTED_ROWS))
         self._outlooks[number].forecast.fit(flat.take(some).exact(), seen[some])
 
@@ -233,6 +234,10 @@ class LookAhead:
         for number, outlook in outlooks.items():
             if outlook.jobs:
                 outlook.share *= float(np.clip(left[number].max() / (MARGIN * most), 0.5, 2) ** 2)
+        by_trainer = {self.trainers[number]: outlook for number, outlook in outlooks.items()}
+        for trainer, outlook in reversed(by_trainer.items()):  # a follower gains no more than its leader does
+            if trainer.leader is not None and trainer.leader in by_trainer:
+                by_trainer[trainer.leader].share = max(by_trainer[trainer.leader].share, outlook.share)
         total = sum(outlook.share for outlook in outlooks.values())
         rows: list[_Rows] = []
         for number, outlook in outlooks.items():

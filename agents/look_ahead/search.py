@@ -39,7 +39,7 @@ class Forecast:
 
     def outcomes(self, exact: Floats) -> Floats:
         """The probabilities (rows, actions) to expect in place of `exact`."""
-        return self.kept * exact + self.stray / exact.shape[-1]
+        return np.asarray(self.kept * exact + self.stray / exact.shape[-1])
 
     def fit(self, exact: Floats, seen: Floats) -> None:
         """Fit to the frequencies that a job saw. The last fit counts as twenty rows at 0 and at 1."""
@@ -97,7 +97,7 @@ class Search:
         self._agents = self.scout.trainer.plan.agents
         self._shots = self.scout.trainer.plan.shots
         self._detours: list[list[tuple[float, Path]]] = [[] for _ in range(self._agents)]
-        self.position = np.full(self._agents, self.horizon)
+        self.position: Integers = np.full(self._agents, self.horizon)
         self.advance = np.zeros(self._agents)
 
     def locate(self) -> Integers:

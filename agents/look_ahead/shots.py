@@ -113,7 +113,7 @@ class ShotTable:
     def add(self, keys: Keys, trials: Integers, result: Result, shots: int) -> None:
         """Add a job's rows, of `shots` each. Rows of one key are one problem, whose shots count in their order."""
         assert result.choice is not None
-        counts: Floats = result.outcomes.sum(axis=-2) * shots if result.counts is None else 1.0 * result.counts
+        counts = raw_counts(result, shots)
         new = {"key": keys, "trial": trials, "action": result.choice, "shots": np.full(len(keys), shots)}
         new = _merged(new | {"valid": np.zeros(len(keys)), "counts": counts})
         new["valid"] = new["counts"].sum(axis=1) / new["shots"]
@@ -133,6 +133,11 @@ class ShotTable:
     def set_state(self, state: dict[str, NDArray[Any]]) -> None:
         """Go on from `state`."""
         self._columns = state
+
+
+def raw_counts(result: Result, shots: int) -> Floats:
+    """How many of each flat row's shots gave each action, or would have, where a backend gives probabilities."""
+    return np.asarray(result.outcomes.sum(axis=-2) * shots if result.counts is None else result.counts, dtype=float)
 
 
 def _widened(counts: Floats, actions: int) -> Floats:
