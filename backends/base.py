@@ -274,8 +274,16 @@ class Backend(ABC):
         own = {} if type(self).__module__.startswith("amplearn.") else vars(self)
         return {"name": self.name, "synthesis": self.synthesis} | own
 
-    def seeded(self, seed: Seed) -> Seed:
-        """Return the seed for the work that starts now. A run with a ledger draws a missing one and stores it."""
+    def seeded(self, seed: Seed, work: str = "") -> Seed:
+        """Return the seed for the work that starts now.
+
+        Parameters
+        ----------
+        seed
+            The user's seed. For None, a run with a ledger gives a new one, and the same again when it is repeated.
+        work
+            What tells this work from the run's other work.
+        """
         return seed
 
     def circuit(self, problem: Problem) -> "QuantumCircuit":

@@ -91,7 +91,7 @@ class Run(Backend):
         """One verdict on all circuits that have run through this object, or None if there were none."""
         return CrossCheck.merge(self._checks)
 
-    def perform(self, work: Callable[["Run"], _T]) -> _T:
+    def perform(self, work: Callable[["Run"], _T], name: str = "") -> _T:
         """Price a piece of work as a whole, and then do it.
 
         Parameters
@@ -99,6 +99,8 @@ class Run(Backend):
         work
             A function that makes its calls on the run that it is given. Where there is a budget it is called twice,
             first with a dry run, so it must start afresh each time.
+        name
+            What tells this work from the run's other work. Work that broke off is taken up by the next of its name.
 
         Returns
         -------

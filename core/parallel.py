@@ -141,6 +141,7 @@ def run_tasks(
     journal: str | Path | None = None,
     context: object = None,
     description: str = "Working",
+    announce: bool = True,
 ) -> dict[_Key, _T | Failure]:
     """`{key: function(*arguments)}` in the order of `tasks`, with a `Failure` for each task that raised.
 
@@ -148,6 +149,7 @@ def run_tasks(
     `seconds` is one task's rough CPU time: it decides the size of batches and, unless `workers` is given, how many
     cores are worth starting. Results are stored in `journal` as they arrive, and are used again by a call with an
     equal `context`, which must hold whatever decides them besides the key. Failed tasks are tried again.
+    With `announce`, the user is told how many results came from the journal.
     """
     if workers is not None:
         count("workers", workers, maximum=MAX_WORKERS)
@@ -160,7 +162,7 @@ def run_tasks(
         if store:
             results.update((name, decode(text)) for name, text in store.results() if name in keys)
         pending = [(name, tasks[key]) for name, key in keys.items() if name not in results]
-        if results:
+        if results and announce:
             notify(f"{len(results):,} of {len(keys):,} results are taken from {journal}.")
         batches = stack.enter_context(closing(_execute(function, pending, seconds, workers, scheduler)))
 

@@ -7,11 +7,13 @@ import atexit
 import contextlib
 import dis
 import hashlib
+import itertools
 import multiprocessing
 import secrets
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from types import FrameType
@@ -20,15 +22,38 @@ import filelock
 
 from amplearn.backends.ibm.ledger import PAID_FOR, Ledger, RunRecord, State, default_folder, lock_beside
 from amplearn.core.errors import AmplearnError, BudgetError, InputError
+from amplearn.core.parallel import task_seed
 from amplearn.core.progress import notify
 
-Claim = int | str  # a call's number, or a note's key
+LOOP = "loop"  # the piece of work that follows `approve` or `rehearse`
+Claim = int | str  # a call's number, or the name of a note or a seed
+
+
+@dataclass
+class _Piece:
+    """A piece of work that has begun. `calls` is how many a user's own loop has left, if that is known."""
+
+    name: str
+    first_claim: int
+    calls: int | None = None
+
+
+def _next(key: str, claims: list[Claim]) -> str:
+    """Claim the next use of `key`, and return its name."""
+    name = next(name for number in itertools.count() if (name := f"{number} {key}") not in claims)
+    claims.append(name)
+    return name
+
+
+def _is_seed(claim: Claim) -> bool:
+    return isinstance(claim, str) and claim.split()[1] == "seed"
 
 
 class Calls:
     """A ledger that the caller named, and what this process has taken from it.
 
-    `claims` lists the calls and notes that have been used, in order. Each answers only once.
+    `claims` lists the calls, notes and seeds that have been used, in order. Each answers only once, unless the piece
+    of work that used it broke off and is begun again.
     """
 
     def __init__(self, path: Path) -> None:
@@ -38,7 +63,8 @@ class Calls:
         self.announced = False
         self._known: set[int] = set()
         self._seed: int | None = None
-        self._mark = 0  # where the present piece of work began
+        self._piece: _Piece | None = None
+        self._abandoned: dict[str, list[Claim]] = {}  # the claims of pieces that broke off
         self._broken = False
 
     def _stored_run(self) -> RunRecord | None:
@@ -56,31 +82,48 @@ class Calls:
                 f"{self.ledger.path} holds a run on {stored}, not {device}. Name that device, or another ledger."
             )
 
-    def seed(self, given: int | None, claims: list[Claim] | None = None) -> int:
-        """The seed of the work that starts after `claims`, or now. The run's first is stored with its first job."""
+    def _first_seed(self, given: int | None = None) -> int:
         if self._seed is None:
             run = self._stored_run()
             stored = int(run.seed) if run and run.seed else secrets.randbits(32)
             self._seed = stored if given is None else given
-        calls = sum(isinstance(claim, int) for claim in (self.standing() if claims is None else claims))
-        return self._seed + calls if given is None else given
+        return self._seed
+
+    def seed(self, given: int | None, work: str, claims: list[Claim]) -> int:
+        """The seed of `work`, which starts after `claims`. It follows from the run's, which is stored."""
+        first = self._first_seed(given)
+        if given is not None:
+            return given
+        if self._began_in_format_1():  # there the calls so far set it
+            broken = {claim for own in self._abandoned.values() for claim in own}
+            return first + sum(isinstance(claim, int) for claim in claims if claim not in broken)
+        return task_seed(first, _next(f"seed {work}", claims)) % 2**32
+
+    def _began_in_format_1(self) -> bool:
+        return self.ledger.began_in_format_1()
+
+    @staticmethod
+    def note(key: str, claims: list[Claim]) -> str:
+        """Claim the next note under `key`, and return its name in the ledger."""
+        return _next(f"note {key}", claims)
 
     def start(self, device: str) -> RunRecord:
         """Store the run, before anything is sent. It has a seed even if none was asked for yet."""
-        return self.ledger.start(RunRecord(secrets.token_hex(7), str(self.seed(None, [])), device))
+        return self.ledger.start(RunRecord(secrets.token_hex(7), str(self._first_seed()), device))
 
-    def standing(self) -> list[Claim]:
-        """The claims that work starting now would follow: work that broke off is taken from its top."""
-        return self.claims[: self._mark if self._broken else None]
-
-    def begin(self) -> None:
-        """Note that a piece of work starts. If the last one broke off, this may be that one again."""
-        self.claims = self.standing()
-        self._mark, self._broken = len(self.claims), False
+    def begin(self, name: str, calls: int | None = None) -> None:
+        """Note that a piece of work starts. If one of this name broke off, it is taken from its top."""
+        freed = set(self._abandoned.pop(name, []))
+        self.claims[:] = [claim for claim in self.claims if claim not in freed]
+        first = len(self.claims)
+        while first and _is_seed(self.claims[first - 1]):  # its seed was drawn just before it
+            first -= 1
+        self._piece = _Piece(name, first, calls)
 
     def end(self) -> None:
         """Note that a piece of work is complete."""
-        self._mark, self._broken = len(self.claims), False
+        self._piece, self._broken = None, False
+        self.claims.append("0 end")  # so that no later piece counts this one's seed as its own
 
     def unclaimed(self, claims: list[Claim]) -> set[int]:
         """The calls that have jobs, and are not among `claims`."""
@@ -109,15 +152,6 @@ class Calls:
                 "To resume, repeat the run with the same seed, settings and versions. For a new run, use a new ledger."
             )
 
-    @staticmethod
-    def next_note(key: str, claims: list[Claim]) -> str:
-        """Claim the next note under `key`, and return its name in the ledger."""
-        number = 0
-        while f"{number} {key}" in claims:
-            number += 1
-        claims.append(f"{number} {key}")
-        return f"{number} {key}"
-
     @contextlib.contextmanager
     def guarding(self, call: int | None = None) -> Iterator[None]:
         """If the work breaks off, let the same call, or the same piece of work, take it up again."""
@@ -126,18 +160,33 @@ class Calls:
         except BaseException as error:
             self._broke_off(error)
             if call in self.claims:
-                self._mark -= self.claims.index(call) < self._mark
                 self.claims.remove(call)
             raise
 
     def _broke_off(self, error: BaseException) -> None:
         self._broken = True
+        if self._piece is not None and self._piece.calls is not None:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Note that the present piece of work has broken off. Its seeds are free at once: they name their work."""
+        if piece := self._piece:
+            own = self.claims[piece.first_claim :]
+            self._abandoned[piece.name] = [claim for claim in own if not _is_seed(claim) and claim != "0 end"]
+            self.claims[piece.first_claim :] = self._abandoned[piece.name]
+        self._piece, self._broken = None, True
 
     def delivered(self, call: int) -> None:
         """Note that the caller has a call's result."""
         if call not in self.claims:
             self.claims.append(call)
         self._broken = False
+        if self._piece is None:  # the caller has gone on from a broken loop, and is not starting it again
+            self._abandoned.pop(LOOP, None)
+        elif self._piece.calls is not None:
+            self._piece.calls -= 1
+            if self._piece.calls <= 0:
+                self.end()
 
     def finish(self) -> None:
         """Do nothing, since a named ledger answers its calls for good."""
@@ -175,7 +224,8 @@ class ScriptCalls(Calls):
         self._over_budget = False
         path = default_folder() / f"{self._name}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.sqlite"
         super().__init__(path)
-        self._owner = lock_beside(path, "owner")
+        self._own = self.ledger, lock_beside(path, "owner")
+        self._owner = self._own[1]
         self._relatives = f"script-{script}-*"
         for ledger, owner in _cut_off(f"{self._name}-*", strict=True):
             self._adopt(ledger, owner)
@@ -190,6 +240,9 @@ class ScriptCalls(Calls):
         # A ledger of format 1 does not name its script, so its seed is tried in case it is this one's.
         return self.ledger.run() or next((ledger.run() for ledger, _ in _cut_off(_FORMAT_1)), None)
 
+    def _began_in_format_1(self) -> bool:
+        return super()._began_in_format_1() or (not self.ledger.path.exists() and self._stored_run() is not None)
+
     def check_device(self, device: str) -> None:
         """Do nothing, since a script may use several devices."""
 
@@ -198,13 +251,11 @@ class ScriptCalls(Calls):
         return run.device if run else None
 
     def find(self, key: str, device: str | None, claims: list[Claim]) -> int | None:
-        for ledger, _ in [] if self.ledger.path.exists() else _cut_off(_FORMAT_1):
+        for ledger, owner in [] if self.ledger.path.exists() else _cut_off(_FORMAT_1):
             entries = ledger.entries()
             ends = entries[:1] + entries[-1:]
             if any(entry.key == key and device in (None, entry.device) for entry in ends):
-                self._owner.acquire()
-                ledger.path.replace(self.ledger.path)
-                self._adopt(self.ledger, self._owner)
+                self._adopt(ledger, owner)
                 break
         return super().find(key, device, claims)
 
@@ -214,7 +265,15 @@ class ScriptCalls(Calls):
         return call
 
     def _before_new_call(self) -> None:
-        """Do nothing, since a script that was mended after a fault may well make other calls."""
+        """Refuse nothing, since a script that was mended after a fault may well make other calls.
+
+        But if this one leaves jobs of a format 1 ledger unused, that is another script's, and is given back.
+        """
+        if self.ledger.path.match(f"{_FORMAT_1}.sqlite") and self.unclaimed(self.claims):
+            notify(f"The run in {self.ledger.path} is another script's after all, and is left to it.")
+            self._owner.release(force=True)
+            self.ledger, self._owner = self._own
+            self.claims[:] = [claim for claim in self.claims if isinstance(claim, str)]
 
     def start(self, device: str) -> RunRecord:
         if not self.ledger.path.exists():
@@ -222,8 +281,13 @@ class ScriptCalls(Calls):
                 if ledger.note("over budget"):
                     raise InputError(
                         "With other arguments this script stopped at its budget, after paying for jobs, so nothing was "
-                        f'sent. To go on from those, give ledger="{ledger.path}". For a new run, move that file away.'
+                        f'sent. To go on from those, make one backend with ledger="{ledger.path}" and use it for every '
+                        "call. For a new run, move that file away."
                     )
+            for ledger, _ in _cut_off(_FORMAT_1):
+                notify(
+                    f"An older run was cut off in {ledger.path}, and lends its seed to scripts until it is moved away."
+                )
             self._owner.acquire()
         run = super().start(device)
         if not run.unfinished:
@@ -250,7 +314,9 @@ class ScriptCalls(Calls):
         entries = self.ledger.entries()
         undelivered = any(entry.call in self._undelivered and entry.state != State.CANCELLED for entry in entries)
         returned = dis.opname[self._frame.f_code.co_code[self._frame.f_lasti]].startswith("RETURN")
-        if entries and (self._broken or undelivered or self.unclaimed(self.claims) or not returned):
+        if entries and (
+            self._broken or any(self._abandoned.values()) or undelivered or self.unclaimed(self.claims) or not returned
+        ):
             notify(
                 f"The run in {self.ledger.path} stays open, since the script did not reach its last line with every "
                 "stored result used. Repeating the script goes on from those shots. For new ones, move that file away."

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import pandas as pd
 
 from amplearn.backends.ibm.ledger import PENDING, Entry, Ledger, State, default_folder
-from amplearn.core.errors import InputError
+from amplearn.core.errors import AmplearnError, InputError
 from amplearn.core.folder import LEDGER
+from amplearn.core.progress import notify
 
 if TYPE_CHECKING:
     from qiskit_ibm_runtime import QiskitRuntimeService
@@ -36,10 +37,19 @@ _COLUMNS = (
 )
 
 
+def _readable(ledger: Ledger) -> bool:
+    try:
+        ledger.entries()
+    except AmplearnError as error:
+        notify(f"Left out: {error}")
+        return False
+    return True
+
+
 def _ledgers(place: Place) -> list[Ledger]:
     if place is None:
         paths = [*sorted(Path("runs").glob(f"*/{LEDGER}")), *sorted(default_folder().glob("*.sqlite"))]
-        return [Ledger(path) for path in paths]
+        return [ledger for ledger in map(Ledger, paths) if _readable(ledger)]
     path = Path(place) / LEDGER if Path(place).is_dir() else Path(place)
     if not path.is_file():
         raise InputError(f"{place} holds no ledger of jobs. Name the --out folder of a run on IBM, or its ledger file.")

@@ -218,6 +218,13 @@ class Ledger:
             partial.replace(self.path)
             return run
 
+    def began_in_format_1(self) -> bool:
+        """Whether its first job was written in format 1, which names no device for a job."""
+        if not self.path.exists():
+            return False
+        with self._open() as (database, version):
+            return version == 1 or bool(database.execute("SELECT 1 FROM jobs WHERE device IS NULL").fetchone())
+
     def mark_unfinished(self, unfinished: bool) -> None:
         """Note whether a repeat of the run's script is to go on from this ledger."""
         with self._writing() as database:

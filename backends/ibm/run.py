@@ -22,7 +22,7 @@ from amplearn.backends.device.options import DEFAULT_BUDGET, DEFAULT_SHOTS, IBMO
 from amplearn.backends.device.planner import Planner
 from amplearn.backends.device.results import Accumulator
 from amplearn.backends.device.run import DeviceRun, DryRun
-from amplearn.backends.ibm.calls import Calls, script_calls
+from amplearn.backends.ibm.calls import LOOP, Calls, script_calls
 from amplearn.backends.ibm.client import Client, connect, find_device
 from amplearn.backends.ibm.dispatch import Dispatcher
 from amplearn.backends.ibm.ledger import PAID_FOR, PENDING, Entry, State
@@ -106,13 +106,14 @@ class IBMRun(DeviceRun):
         self.calls = script_calls() if options.ledger is None else Calls(Path(options.ledger).absolute())
         if device:
             self.calls.check_device(device)
-        if options.budget is not None:
+        if options.budget is not None and not options.dry_run:
             self.calls.budget = options.budget
         backend = IBMDevice(device or self.calls.device(), service, options)
         if not self.ledger.exists():
             backend.name = backend.link.device.name
         super().__init__(backend)
         self._device = device
+        self._scope = ""  # the name of the work in hand, which its notes are stored under
         self._downtime = ""
         self._told_of_payment = False
 
@@ -139,10 +140,8 @@ class IBMRun(DeviceRun):
         self.dispatcher.read_charges()
         return sum(entry.seconds for entry in self.calls.ledger.entries())
 
-    def seeded(self, seed: Seed) -> Seed:
-        if seed is None or isinstance(seed, numbers.Integral):
-            return self.calls.seed(None if seed is None else int(seed))
-        return seed
+    def seeded(self, seed: Seed, work: str = "") -> Seed:
+        return _seeded(self.calls, seed, work, self.calls.claims)
 
     def finish(self) -> None:
         spent, entries = self.spent, [entry for entry in self.calls.ledger.entries() if entry.job_id]
@@ -156,7 +155,7 @@ class IBMRun(DeviceRun):
         self.calls.finish()
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
-        name = self.calls.next_note(key, self.calls.claims)
+        name = self.calls.note(f"{self._scope} {key}", self.calls.claims)
         if (stored := self.calls.ledger.note(name)) is None:
             stored = [compute()]
             if not self.options.dry_run:
@@ -170,7 +169,7 @@ class IBMRun(DeviceRun):
         keys = [request.key(*self.options.key_settings()) for request in requests]
         return keys[0] if len(keys) == 1 else hashlib.sha256(" ".join(keys).encode()).hexdigest()
 
-    def stored(self, requests: Sequence[Request], claims: list[int | str]) -> list[Entry]:
+    def entries_for(self, requests: Sequence[Request], claims: list[int | str]) -> list[Entry]:
         """The jobs that the ledger holds for the next such call after `claims`."""
         key = self.key(requests)
         call = self.calls.find(key, self._device, claims)
@@ -178,22 +177,41 @@ class IBMRun(DeviceRun):
         return [] if call is None else [entry for entry in self.calls.ledger.entries(call) if entry.key == key]
 
     def has_paid(self, problem: Problem, shots: int | None = None) -> bool:
-        entries = self.stored([self.backend.request(problem, shots, deciding=True)], self.calls.claims)
+        entries = self.entries_for([self.backend.request(problem, shots, deciding=True)], self.calls.claims)
         return any(entry.state in PAID_FOR for entry in entries)
 
     def _begin_loop(self, calls: int) -> int:
-        self.calls.begin()
+        self.calls.begin(LOOP, calls)
         return max(calls - len(self.calls.unclaimed(self.calls.claims)), 0)
 
     def _dry_run(self) -> DryRun:
-        self.calls.begin()
-        return _ResumingDryRun(self)
+        return _ResumingDryRun(self, self._scope)
 
-    def perform(self, work: Callable[[Run], _T]) -> _T:
-        if self._performing:
-            return work(self)
-        with self.calls.guarding():
-            result = super().perform(work)
+    def rehearse(self, work: Callable[[Backend], object]) -> None:
+        if self._scope:  # `perform` has begun this piece of work
+            return super().rehearse(work)
+        self.calls.begin(LOOP, 0)
+        made: list[int] = []
+
+        def counted(dry_run: Backend) -> None:
+            assert isinstance(dry_run, _ResumingDryRun)
+            work(dry_run)
+            made.append(dry_run.calls)
+
+        super().rehearse(counted)
+        return self.calls.begin(LOOP, made[0])
+
+    def perform(self, work: Callable[[Run], _T], name: str = "") -> _T:
+        outermost = not self._scope
+        with _scoped(self, name):
+            if not outermost:
+                return work(self)
+            self.calls.begin(self._scope)
+            try:
+                result = super().perform(work)
+            except BaseException:
+                self.calls.abandon()
+                raise
         self.calls.end()
         return result
 
@@ -211,7 +229,7 @@ class IBMRun(DeviceRun):
 
     @property
     def _may_pay(self) -> bool:
-        return self._given_budget is not None or self.backend.options.instance is not None
+        return self.options.budget is not None or self.backend.options.instance is not None
 
     def _authorise(self, cost: Cost, lines: dict[str, str] | None = None) -> None:
         with self.calls.guarding():
@@ -247,15 +265,15 @@ class IBMRun(DeviceRun):
             raise
 
     def _start(self, requests: Sequence[Request], rng: np.random.Generator) -> Call:
-        key, ledger = self.key(requests), self.calls.ledger
-        with ledger.exclusive():
-            self.stored(requests, self.calls.claims)  # another process may have chosen the device
+        key = self.key(requests)
+        with self.calls.ledger.exclusive():
+            self.entries_for(requests, self.calls.claims)  # another process may have chosen the device
             call = self.calls.claim(key, self._device)
             with self.guarding(call):
                 entries = self.dispatcher.standing(call, key)
                 if entries and not self.calls.announced:
                     self.calls.announced = True
-                    notify(f"Using the jobs and shots stored in {ledger.path}. They are not sent or paid for again.")
+                    notify(f"Using the jobs and shots stored in {self.ledger}. They are not sent or paid for again.")
                 jobs = _remaining_jobs(self, requests, entries)
                 self._authorise(Cost().add(jobs))
                 if jobs:
@@ -306,15 +324,17 @@ class IBMRun(DeviceRun):
     def _time_limits(self, jobs: Sequence[JobPlan]) -> list[int]:
         """Twice each job's estimate, or more if earlier jobs cost more than theirs, within budget and allowance."""
         total = sum(job.seconds for job in jobs)
-        room = min(self._room(total), self.backend.link.client.allowance())
+        least = sum(math.ceil(job.seconds) for job in jobs)  # IBM takes a limit in whole seconds
+        self._authorise(Cost(jobs=len(jobs), seconds=least))
+        room = min(self._room(least), self.backend.link.client.allowance())
         entries = self.calls.ledger.entries()
         excess = max([1, *(((e.timed_out and e.time_limit) or e.seconds) / e.plan.seconds for e in entries)])
         spare = 0 if any(entry.state in PENDING for entry in entries) else SPARE_SECONDS
         limits = []
         for job in jobs:
             wanted = math.ceil(excess * max(2 * job.seconds, job.seconds + spare))
-            share = math.floor(room * job.seconds / total + 1e-9)
-            limits.append(max(math.ceil(job.seconds), min(wanted, share, MAX_JOB_SECONDS)))
+            share = math.ceil(job.seconds) + math.floor((room - least) * job.seconds / total + 1e-9)
+            limits.append(min(wanted, share, MAX_JOB_SECONDS))
         return limits
 
     def report_downtime(self) -> None:
@@ -324,6 +344,21 @@ class IBMRun(DeviceRun):
             if downtime and downtime != self._downtime:
                 notify(f"{self.name} is offline ({downtime}). Jobs wait, at no cost, until it is back.")
             self._downtime = downtime
+
+
+def _seeded(calls: Calls, seed: Seed, work: str, claims: list[int | str]) -> Seed:
+    if seed is None or isinstance(seed, numbers.Integral):
+        return calls.seed(None if seed is None else int(seed), work, claims)
+    return seed
+
+
+@contextlib.contextmanager
+def _scoped(run: "IBMRun | _ResumingDryRun", name: str) -> Iterator[None]:
+    outer, run._scope = run._scope, f"work {name}"
+    try:
+        yield
+    finally:
+        run._scope = outer
 
 
 def _remaining_jobs(run: IBMRun, requests: Sequence[Request], entries: Sequence[Entry]) -> list[JobPlan]:
@@ -339,11 +374,12 @@ def _remaining_jobs(run: IBMRun, requests: Sequence[Request], entries: Sequence[
 
 
 def _decoded(run: IBMRun, requests: Sequence[Request], entries: Sequence[Entry]) -> list[Result]:
-    """The results of a call whose jobs have all finished."""
+    """The results of a call whose jobs have all finished. Its failed and duplicate jobs count in the cost."""
     gathered = Accumulator(requests, entries[0].plan.shots if entries else DEFAULT_SHOTS, run.options)
     for entry in entries:
         gathered.add_shots(*run.calls.ledger.shots(entry))
-    billed, provisional = sum(entry.seconds for entry in entries), any(entry.unsettled for entry in entries)
+    charged = [other for other in run.calls.ledger.entries(entries[0].call) if other.job_id] if entries else []
+    billed, provisional = sum(entry.seconds for entry in charged), any(entry.unsettled for entry in charged)
     return gathered.results(run.name, [entry.plan for entry in entries], billed, provisional=provisional)
 
 
@@ -426,24 +462,31 @@ class _ResumingDryRun(DryRun):
 
     _run: IBMRun
 
-    def __init__(self, run: IBMRun) -> None:
+    def __init__(self, run: IBMRun, scope: str) -> None:
         super().__init__(run)
+        self.calls = 0
+        self._scope = scope
         self._claims = list(run.calls.claims)
 
-    def seeded(self, seed: Seed) -> Seed:
-        return self._run.calls.seed(None, self._claims) if seed is None else self._run.seeded(seed)
+    def seeded(self, seed: Seed, work: str = "") -> Seed:
+        return _seeded(self._run.calls, seed, work, self._claims)
+
+    def perform(self, work: Callable[[Run], _T], name: str = "") -> _T:
+        with _scoped(self, name):
+            return work(self)
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
-        stored = self._run.calls.ledger.note(Calls.next_note(key, self._claims))
+        stored = self._run.calls.ledger.note(Calls.note(f"{self._scope} {key}", self._claims))
         return compute() if stored is None else stored[0]
 
     def has_paid(self, problem: Problem, shots: int | None = None) -> bool:
-        entries = self._run.stored([self.backend.request(problem, shots, deciding=True)], self._claims)
+        entries = self._run.entries_for([self.backend.request(problem, shots, deciding=True)], self._claims)
         return any(entry.state in PAID_FOR for entry in entries)
 
     def _start(self, requests: Sequence[Request], rng: np.random.Generator) -> Call:
-        entries = self._run.stored(requests, self._claims)
+        entries = self._run.entries_for(requests, self._claims)
         self._claims.append(entries[0].call if entries else -1)
+        self.calls += 1
         paid = [entry for entry in entries if entry.state in PAID_FOR]
         if not paid:
             return super()._start(requests, rng)

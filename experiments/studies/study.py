@@ -11,6 +11,7 @@ from amplearn.backends import CrossCheck, Run, get_backend
 from amplearn.core.checks import count, generator, number
 from amplearn.core.errors import InputError
 from amplearn.core.report import Origin, Report, Reported
+from amplearn.core.user_code import digest
 from amplearn.experiments.reports.circuits import known_seed, origin_of, report_check
 from amplearn.experiments.studies.claims import CONFIDENCE, CONTROL, FAILS, HOLDS, Claim, Test, judge
 
@@ -113,7 +114,8 @@ class Setup:
     def __init__(self, page: Page, arguments: Mapping[str, Any]) -> None:
         settings = dict(arguments)
         self.run = Run.of(get_backend(settings.pop("backend")), settings.pop("journal", None))
-        given, shots = known_seed(self.run, settings.pop("seed")), settings.pop("shots")
+        given, shots = settings.pop("seed"), settings.pop("shots")
+        given = known_seed(self.run, given, digest(page.name, settings, shots))
         self.seed = int(generator(given).integers(np.iinfo(np.int64).max))
         self._page = page
         self._origin = origin_of(f"reproduce {page.name}", settings, self.run, shots, given)

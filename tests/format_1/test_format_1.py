@@ -57,10 +57,13 @@ def test_a_half_done_command_goes_on_without_naming_its_folder(stored, amplearn,
 def test_a_half_done_script_goes_on(stored, children):  # noqa: F811
     shutil.rmtree("runs")
     before = list_jobs()
+    Path("other.py").write_text(SCRIPT.replace("trials=5", "trials=3, damping=0.5"))
+    assert ended(children.start(script_file, "other.py"))[0] == 0
     Path("script.py").write_text(SCRIPT)
     assert ended(children.start(script_file, "script.py"))[0] == 0
-    assert_goes_on(before, list_jobs())
-    assert len(list_jobs()) <= 5
+    after = list_jobs(before["ledger"][0])
+    assert_goes_on(before, after)
+    assert len(before) < len(after) <= 5
 
 
 @pytest.mark.parametrize("name", FINISHED)

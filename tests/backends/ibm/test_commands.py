@@ -104,3 +104,13 @@ def test_a_run_that_has_lost_a_file_is_refused_and_not_paid_again(ibm, amplearn,
     Path("runs/replay-1", name).write_bytes(b"")
     status, _, error = amplearn(*replay)
     assert (status, len(ibm.jobs), message in error) == (2, 1, True)
+
+
+def test_a_damaged_ledger_does_not_keep_the_others_from_being_collected(ibm, amplearn, replay):
+    ibm.hold = True
+    amplearn(*replay, "--no-wait")
+    Path("runs/broken").mkdir()
+    Path("runs/broken/jobs.sqlite").touch()
+    ibm.finish()
+    status, output, said = amplearn("jobs", "collect")
+    assert (status, "job0  done" in output, "is empty" in said) == (0, True, True)

@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 
 from amplearn.backends import get_backend
-from amplearn.core import DeviceError
+from amplearn.core import BudgetError, DeviceError
 from amplearn.core.errors import AmplearnError, InputError
 from amplearn.experiments.learning import learn
-from amplearn.experiments.studies import ps_interaction
+from amplearn.experiments.studies import ps_interaction, trotter_error
 from amplearn.qcircuits import GroverUpdate
 from benchmarks.random_problems import updates, walks
 from tests.backends.ibm.children import command, ended
-from tests.backends.ibm.stand_in import Reply
+from tests.backends.ibm.stand_in import Job, Reply
 
 PROBLEM = updates(4)
 LOOP = {"agent": "hopping", "task": "invasion", "agents": 6, "trials": 4, "look_ahead": False}
@@ -160,3 +160,46 @@ def test_a_job_can_be_watched_and_cancelled(ibm):
     assert (job.done(), ibm.jobs[0].status) == (True, "Cancelled")
     with pytest.raises(DeviceError, match="was cancelled"):
         job.result()
+
+
+def test_a_refusal_frees_no_shots_that_were_delivered(ibm):
+    backend = get_backend("ibm", ledger="run.sqlite")
+    first = backend.run(PROBLEM)
+    with pytest.raises(BudgetError):
+        backend.run(PROBLEM, 10**6)
+    learn(**LOOP | {"trials": 1}, backend=backend)
+    assert (backend.run(PROBLEM).counts != first.counts).any()
+    assert len(ibm.jobs) == 3
+
+
+def test_a_loop_of_ones_own_that_broke_off_is_taken_from_its_top(ibm):
+    backend = get_backend("ibm", ledger="run.sqlite")
+
+    def work(on):
+        return [on.run(updates(1, seed=seed), 10) for seed in range(3)]
+
+    ibm.fault("POST /jobs", down, 2, skip=2)
+    backend.rehearse(work)
+    with pytest.raises(DeviceError):
+        work(backend)
+    for jobs in 3, 6:  # it goes on once, and after that it is new work
+        backend.rehearse(work)
+        work(backend)
+        assert len(ibm.jobs) == jobs
+
+
+def test_a_failed_jobs_charge_counts_in_the_result(ibm, monkeypatch):
+    monkeypatch.setattr(Job, "seconds", property(lambda job: 13 if job.status == "Failed" else 3))
+    backend, ibm.hold = get_backend("ibm", ledger="run.sqlite"), True
+    job = backend.submit(PROBLEM)
+    ibm.jobs[0].status, ibm.hold = "Failed", False
+    with pytest.raises(DeviceError):
+        job.result()
+    assert backend.run(PROBLEM).check.device.qpu_seconds == backend.spent == 16
+
+
+def test_the_trotter_study_runs_on_ibm_and_goes_on_from_its_ledger(ibm):
+    sizes = {"problems": 4, "orders": [2], "step_counts": [1], "device": "none", "shots": 20}
+    for _ in range(2):
+        trotter_error(**sizes, backend=get_backend("ibm", ledger="run.sqlite"))
+        assert len(ibm.jobs) == 3

@@ -11,13 +11,14 @@ import pytest
 
 from amplearn.backends.ibm import collect_jobs, list_jobs
 from tests.backends.ibm.children import ended, script, script_file
-from tests.backends.ibm.stand_in import Reply
+from tests.backends.ibm.stand_in import PAID, Reply
 
 HEAD = """
 import os, signal, sys
 from pathlib import Path
 from amplearn.backends import get_backend
-from amplearn.experiments import learn
+from amplearn.core import Stopped
+from amplearn.experiments import learn, sweep
 from benchmarks.random_problems import updates
 
 def maybe_stop(step):
@@ -111,7 +112,7 @@ def test_a_budget_that_is_raised_by_an_argument_does_not_start_again(ibm, run):
     run("a.py", body, "6")
     status, output = run("a.py", None, "60")
     assert (status, len(ibm.jobs)) == (1, 2)
-    assert f'give ledger="{list_jobs()["ledger"][0]}"' in output
+    assert f'one backend with ledger="{list_jobs()["ledger"][0]}"' in output
 
 
 def test_another_script_takes_no_shots_seed_or_spending(ibm, run):
@@ -190,3 +191,38 @@ def test_scripts_that_are_killed_fail_and_are_repeated_pay_for_each_problem_once
     assert len({line for lines in seen.values() for line in lines}) == len(ibm.having("Completed")) == 18
     assert set(Counter(job.request["tags"][0] for job in ibm.having("Completed")).values()) == {6}
     assert collect_jobs()["qpu_seconds"].sum() == pytest.approx(ibm.spent)
+
+
+QUICK_PLANS = "import amplearn.agents.look_ahead.jobs as planning; planning.SIMULATED_TRIALS = 40\n"
+
+
+def test_runs_that_do_not_wait_keep_their_own_jobs_until_all_are_done(ibm, run):
+    body = """
+for damping in 0.1, 0.5:
+    try:
+        done = learn("hopping", "invasion", agents=2, trials=10, damping=damping, backend=get_backend("ibm", wait=False))
+        print("used", done.check.device.jobs)
+    except Stopped:
+        pass
+"""
+    used = []
+    while len(used) < 2:
+        ibm.hold = True
+        used = [int(line.split()[1]) for line in run("a.py", QUICK_PLANS + body)[1].splitlines() if "used " in line[:5]]
+        ibm.finish()
+        assert len(ibm.jobs) < 20
+    assert len(ibm.jobs) == sum(used) > 2
+
+
+def test_a_script_that_is_edited_to_other_work_gets_no_shots_of_the_old(ibm, run):
+    body = (
+        "print('shots', learn('hopping', 'invasion', agents=2, trials=4, backend='ibm', shots=%s).check.device.shots)"
+    )
+    assert run("a.py", QUICK_PLANS + body % None + "; 1 / 0")[0] == 1
+    assert "shots 1000" in run("a.py", QUICK_PLANS + body % 1000)[1]
+
+
+def test_no_other_backends_budget_opens_a_paid_instance(ibm, run, children):
+    children._common[0]["QISKIT_IBM_INSTANCE"] = PAID
+    body = "get_backend('ibm', budget=99).estimate(updates(1)); get_backend('ibm').run(updates(1))"
+    assert (run("a.py", body)[0], ibm.jobs) == (1, [])

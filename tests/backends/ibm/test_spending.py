@@ -250,3 +250,10 @@ def test_a_client_that_would_pass_the_transport_by_is_refused_on_connecting(ibm,
     with pytest.raises(AmplearnError, match=r"qiskit-ibm-runtime .* has changed a part .* nothing was sent"):
         get_backend("ibm")
     assert not ibm.jobs
+
+
+def test_no_time_limit_passes_the_budget(ibm):
+    with pytest.raises(BudgetError):
+        get_backend("ibm", budget=2.7).run(updates(1), 10)
+    get_backend("ibm", budget=3.9).run(updates(1), 10)
+    assert [job.request["cost"] for job in ibm.jobs] == [3]
