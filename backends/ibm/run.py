@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from qiskit_ibm_runtime import QiskitRuntimeService
 
-from amplearn.backends.base import Job, Result
+from amplearn.backends.base import Backend, Job, Result
 from amplearn.backends.device.backend import Call, Device, FinishedCall
 from amplearn.backends.device.calibration import Calibration
 from amplearn.backends.device.jobs import Cost, JobPlan, twirled_shots

@@ -200,7 +200,8 @@ def test_runs_that_do_not_wait_keep_their_own_jobs_until_all_are_done(ibm, run):
     body = """
 for damping in 0.1, 0.5:
     try:
-        done = learn("hopping", "invasion", agents=2, trials=10, damping=damping, backend=get_backend("ibm", wait=False))
+        lines = run("a.py", QUICK_PLANS + body)[1].splitlines()
+        used = [int(line.split()[1]) for line in lines if line.startswith("used ")]
         print("used", done.check.device.jobs)
     except Stopped:
         pass
