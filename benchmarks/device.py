@@ -1,19 +1,19 @@
 """Circuits on the fake ibm_fez beside stock Qiskit's, under the same noise: CZ gates, error, executions and time."""
 
 import itertools
+import time
 
 import numpy as np
 import pandas as pd
-from qiskit import QuantumCircuit, generate_preset_pass_manager
-from qiskit.circuit import ParameterVector
-from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel
+from qiskit import generate_preset_pass_manager
 from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from amplearn.backends import get_backend
 from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.compiler import Compiled
+from amplearn.backends.device.compiler import Compiled, Placement
+from amplearn.backends.device.emulator import MAX_BOND
 from amplearn.backends.device.noise import DeviceNoise
+from amplearn.backends.device.steps import lay_out
 from amplearn.qcircuits import Compressed, Trotter
 from amplearn.qcircuits.distances import condition, policy_distance
 from benchmarks.baselines import stock_qiskit
@@ -104,12 +104,12 @@ def _errors(stock):
         yield f"error %, {name}, calibration noise", _error(problem, [0], noise="calibration"), plain
         yield f"error %, {name}, as expected", 100 * get_backend("fake:fez").estimate(problem).expected_error, np.nan
         if name != "Grover update":
+            yield f"error %, {name}, best tile alone", _error(problem, tiles=1), realistic
             yield f"error %, {name}, Trotter error within 1%", _error(problem, synthesis=Trotter()), np.nan
             yield f"error %, {name}, compressed", _error(problem, synthesis=Compressed()), np.nan
 
 
 def _protection():
-    """In the last column, the same without twirling or decoupling."""
     cases = {
         "Grover update": updates(200, 4, SEED),
         "2 x 2": walks(200, 2, SEED),
@@ -130,45 +130,40 @@ def _protection():
         yield f"QPU seconds, 10,000 2 x 2 walks at {shots} shots, twirled | not", *seconds
 
 
-def _on_aer(circuit, device, rows):
-    """Aer's density matrix at its best: on the used qubits alone, with one circuit bound to all rows."""
-    qubits = circuit.metadata["physical_qubits"]
-    narrow, noise = QuantumCircuit(max(qubits) + 1), NoiseModel.from_backend(device, readout_error=False)
-    angles = ParameterVector("angle", 0)
-    for step in circuit.remove_final_measurements(inplace=False).data:
-        places = [circuit.find_bit(qubit).index for qubit in step.qubits]
-        if step.name == "rz" and abs(np.sin(2 * step.params[0])) > 1e-9:  # the others are fixed quarter turns
-            angles.resize(len(angles) + 1)
-            narrow.rz(angles[-1], places)
-        else:
-            narrow.append(step.operation, places)
-    narrow.save_probabilities(circuit.metadata["measured_qubits"])
-    small = NoiseModel()
-    for name, errors in noise._local_quantum_errors.items():
-        for places in filter(set(qubits).issuperset, errors):
-            small.add_quantum_error(errors[places], name, places)
-    aer = AerSimulator(method="density_matrix", noise_model=small, max_parallel_threads=1)
-    binds = [{angle: np.linspace(0, 1, rows).tolist() for angle in angles}]
-    return lambda: aer.run(narrow, shots=1, parameter_binds=binds, runtime_parameter_bind_enable=True).result()
-
-
-def _costs(stock):
+def _costs():
     replay = updates(2000, seed=SEED)
     estimate, alone = (get_backend("fake:fez", tiles=tiles).estimate(replay, 1024) for tiles in (None, 1))
     yield "executions, 2,000 updates at 1,024 shots, tiled | not", estimate.executions, alone.executions
     yield "QPU seconds for them", estimate.qpu_seconds, alone.qpu_seconds
-    backend = get_backend("fake:fez", synthesis=Trotter(steps=1))
-    for name, problem, rows in ("Grover update", replay, 200), ("2 x 2", walks(2000), 100), ("4 x 4", walks(20, 4), 2):
-        ours = cpu_seconds(lambda problem=problem: backend.decide(problem, 8, seed=0), repeats=1) / problem.shape[0]
-        theirs = cpu_seconds(_on_aer(backend.compiled(problem.take(0)), stock.device, rows), repeats=1) / rows
-        yield f"CPU microseconds a decision, {name} | Aer with calibration noise", 1e6 * ours, 1e6 * theirs
+    backend = get_backend("fake:fez")
+    for name, problem in ("Grover update", updates(10_000)), ("2 x 2", walks(10_000)), ("4 x 4", walks(200, 4)):
+        seconds = cpu_seconds(lambda problem=problem: backend.decide(problem, 8, seed=0), repeats=1)
+        yield f"CPU microseconds a decision, {name}", 1e6 * seconds / problem.shape[0], np.nan
+
+
+def _truncation():
+    """Three pruned layers as a matrix product operator, beside the exact result or twice the bond dimension."""
+    calibration = get_backend("fake:fez").planner.calibration
+    for size, rows in (5, 10), (8, 4), (12, 1):
+        problem = walks(rows, size, SEED)
+        layout = lay_out(problem.candidates()[0][1][2], calibration, Placement(tiles=1))
+        emulator = DeviceNoise.of(calibration, 0).emulator(layout.compiled, layout.tiles)
+        angles, valid = layout.compiled.angles(layout.template.values(problem)), layout.template.patterns(problem)
+        began, cut = time.process_time(), emulator.truncated(angles, valid)
+        yield f"CPU seconds a problem, {size} x {size}, {layout.compiled.gates} CZ", (time.process_time() - began) / rows, np.nan
+        if emulator.exact:
+            better = np.take_along_axis(emulator.probabilities(angles), valid, axis=1)
+        else:
+            better = emulator.truncated(angles, valid, bond=2 * MAX_BOND)
+        errors = policy_distance(cut, better).mean(), policy_distance(better, problem.outcomes()).mean()
+        yield f"error %, {size} x {size}, from the cut | from the device", *(100 * error for error in errors)
 
 
 def run() -> pd.DataFrame:
     stock = Stock()
-    rows = [*_gates(stock), *_errors(stock), *_protection(), *_costs(stock)]
-    table = pd.DataFrame(rows, columns=["measure", "amplearn", "stock"])
-    return table.assign(ratio=table["stock"] / table["amplearn"])
+    rows = [*_gates(stock), *_errors(stock), *_protection(), *_costs(), *_truncation()]
+    table = pd.DataFrame(rows, columns=["measure", "amplearn", "stock, or what follows |"])
+    return table.assign(ratio=table.iloc[:, 2] / table["amplearn"])
 
 
 if __name__ == "__main__":
