@@ -150,7 +150,11 @@ def _truncation():
         emulator = DeviceNoise.of(calibration, 0).emulator(layout.compiled, layout.tiles)
         angles, valid = layout.compiled.angles(layout.template.values(problem)), layout.template.patterns(problem)
         began, cut = time.process_time(), emulator.truncated(angles, valid)
-        yield f"CPU seconds a problem, {size} x {size}, {layout.compiled.gates} CZ", (time.process_time() - began) / rows, np.nan
+        yield (
+            f"CPU seconds a problem, {size} x {size}, {layout.compiled.gates} CZ",
+            (time.process_time() - began) / rows,
+            np.nan,
+        )
         if emulator.exact:
             better = np.take_along_axis(emulator.probabilities(angles), valid, axis=1)
         else:

@@ -71,7 +71,8 @@ class Compiled:
     """An unmeasured circuit on just the qubits that it uses, with one plain parameter for each angle that varies.
 
     `angles` maps the template's values to those parameters. Bit j is read from qubit `read[j]`. `home` holds the
-    device's qubits that the transpiler put it on, where it takes `duration` seconds.
+    device's qubits that the transpiler put it on, where it takes `duration` seconds. `wires` lists the qubits on which
+    the template's wires start, in their order, and then any that routing added.
     """
 
     circuit: QuantumCircuit
@@ -79,6 +80,7 @@ class Compiled:
     read: list[int]
     home: list[int]
     duration: float
+    wires: list[int]
 
     @classmethod
     def of(cls, placed: QuantumCircuit, source: QuantumCircuit, target: Target) -> Self:
@@ -96,7 +98,10 @@ class Compiled:
             elif used:
                 circuit.append(gate, used)
         plain = plain_parameters(circuit, source)
-        return cls(plain.circuit, plain.values, read, home, _duration(placed, target))
+        starts = [] if placed.layout is None else placed.layout.initial_index_layout(filter_ancillas=True)
+        wires = [home.index(qubit) for qubit in dict.fromkeys([*starts, *home]) if qubit in home]
+        duration = _duration(QuantumCircuit(target.num_qubits).compose(circuit, home), target)
+        return cls(plain.circuit, plain.values, read, home, duration, wires)
 
     @functools.cached_property
     def gates(self) -> int:
@@ -112,7 +117,7 @@ class Compiled:
 
 def _duration(circuit: QuantumCircuit, target: Target) -> float:
     try:
-        return float(circuit.remove_final_measurements(inplace=False).estimate_duration(target))
+        return float(circuit.estimate_duration(target))
     except QiskitError:  # a simulator's target has no durations
         return 0.0
 

@@ -175,7 +175,7 @@ class Emulator:
         # A qubit joins the state at its first gate, and after its last one only its bit is left, if it is read.
         last = {qubit: position for position, gate in enumerate(self._gates) for qubit in gate.qubits}
         sizes, states = [1] * qubits, []
-        self._cut: list[tuple[_Gate, list[int]]] = []
+        self._cut: list[tuple[_Gate, dict[int, int]]] = []  # each with the lengths of the axes that it leaves
         for position, gate in enumerate(self._gates):
             enter = [_GROUND if sizes[qubit] == 1 else _IDENTITY for qubit in gate.qubits]
             ends = [_MEASURE if qubit in self._read else _DISCARD for qubit in gate.qubits]
@@ -188,7 +188,8 @@ class Emulator:
                 factors[-1] = factors[-1]._replace(terms=side_by_side(leave) @ factors[-1].terms)
             for qubit, matrix in zip(gate.qubits, leave, strict=True):
                 sizes[qubit] = len(matrix)
-            self._cut.append((_Gate(gate.qubits, factors), [sizes[qubit] for qubit in gate.qubits]))
+            left = {qubit: sizes[qubit] for qubit in gate.qubits if sizes[qubit] > 1}
+            self._cut.append((_Gate(gate.qubits, factors), left))
             states.append(math.prod(sizes))
         self._largest = max(states)
         whole, truncated = _NUMBER_SECONDS * sum(states), _GATE_SECONDS * len(states)
@@ -229,15 +230,12 @@ class Emulator:
             front, rest = [qubit for qubit in qubits if qubit in axes], [qubit for qubit in axes if qubit not in qubits]
             return state.transpose(0, 1, *(2 + axes.index(qubit) for qubit in front + rest)), rest
 
-        for gate, sizes in self._cut:
+        for gate, left in self._cut:
             moved, rest = fronted(gate.qubits)
             matrix = gate.at(angles, tiles)
             state = matrix @ moved.reshape(*batch, matrix.shape[-1], -1)
-            state = state.reshape(*batch, *sizes, *moved.shape[moved.ndim - len(rest) :])
-            axes = [*gate.qubits, *rest]
-            if 1 in sizes:  # a discarded qubit
-                axes = [qubit for qubit, size in zip(axes, state.shape[2:], strict=True) if size > 1]
-                state = state.reshape(*batch, *(size for size in state.shape[2:] if size > 1))
+            state = state.reshape(*batch, *left.values(), *moved.shape[moved.ndim - len(rest) :])
+            axes = [*left, *rest]
         return fronted(self._read[::-1])[0].reshape(*batch, -1)
 
     def truncated(self, angles: Floats, patterns: Integers, tiles: int = 1, bond: int = MAX_BOND) -> Floats:

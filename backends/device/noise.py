@@ -141,7 +141,7 @@ class _Tiles:
         coherent, physical = self._noise.coherent, tuple(self._tiles[:, qubits].T)
         if len(qubits) == 2:
             phases = np.outer(coherent.conditional_phase[physical], [1, -1, -1, 1])
-            return transfer_matrix(np.exp(-0.5j * phases)[:, None] * np.eye(4)) @ matrix
+            return transfer_matrix(np.exp(-0.5j * phases[:, None]) * np.eye(4, dtype=np.complex128)) @ matrix
         excess = _turn(_QUARTER_TURNS.get(name, 0) * coherent.overrotation[physical], "x")
         return _turn((seconds > 0) * coherent.pulse_phase[physical], "z") @ matrix @ excess
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from qiskit.transpiler import PassManager
+from qiskit.transpiler import Layout, PassManager
 
 from amplearn.backends.base import checked_request
 from amplearn.backends.device.compiler import Placement
@@ -87,13 +87,18 @@ class DeviceOptions:
         """Whether a request's readout is corrected. A lone shot that an agent acts on is not."""
         return self.correct is not False and not request.frugal
 
+    def described(self) -> dict[str, Any]:
+        """The options by name, with a pass manager as text that is the same in every process."""
+        passes = None if self.pass_manager is None else _described(self.pass_manager.to_flow_controller())
+        return vars(self) | {"pass_manager": passes}
+
     def key_settings(self) -> tuple[object, ...]:
         """The options under which stored shots no longer answer a call. Ledgers hold a digest of them."""
         settings: tuple[object, ...] = self.twirling, self.decoupling
         if self.initial_layout is not None:
             settings += (self.initial_layout,)
         if self.pass_manager is not None:
-            settings += (_described(self.pass_manager.to_flow_controller()),)
+            settings += (self.described()["pass_manager"],)
         return settings
 
 
@@ -111,7 +116,7 @@ def _described(task: Any) -> str:
     if hasattr(task, "tasks"):
         return f"[{' '.join(map(_described, task.tasks))}]"
     layout = getattr(task, "layout", None)
-    qubits = sorted(layout.get_physical_bits().items()) if hasattr(layout, "get_physical_bits") else layout
+    qubits = sorted(layout.get_physical_bits().items()) if isinstance(layout, Layout) else layout
     return f"{type(task).__name__}({qubits}, {getattr(task, 'seed', None)})"
 
 

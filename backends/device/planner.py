@@ -103,7 +103,8 @@ class Planner:
         `strength` multiplies the rates of faults and of misread bits.
         """
         noisy = self.layouts[block.template].noisy(np.array(block.predicted), strength)
-        return noisy * float((1 - np.mean(block.flips, axis=2)).prod(axis=1).mean()) ** strength
+        read_right = (1 - np.mean(block.flips, axis=2)).prod(axis=1).mean()
+        return np.asarray(noisy * read_right**strength)
 
     def _shots_needed(self, request: Request, block: Block) -> int:
         """Enough for the row least likely to be valid, and never more than the default."""
@@ -141,9 +142,9 @@ class Planner:
         circuit.name = type(request.problem).__name__
         circuit.metadata = part.template.describe(request.flat) | {
             "device": self.calibration.name,
-            "physical_qubits": tile,
+            "physical_qubits": [tile[qubit] for qubit in layout.compiled.wires],
             "measured_qubits": [tile[qubit] for qubit in block.read],
-            "tiles": layout.tiles.tolist(),
+            "tiles": layout.tiles[:, layout.compiled.wires].tolist(),
             "depth": circuit.depth(),
             "two_qubit_depth": circuit.depth(lambda step: len(step.qubits) == 2 and not step.is_directive()),
             "two_qubit_gates": block.gates,

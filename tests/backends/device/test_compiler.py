@@ -107,13 +107,13 @@ def test_a_users_layout_is_obeyed_and_sets_the_noise():
         assert results[-1].check.device.tiles == 1
     assert np.abs(results[0].probabilities - results[1].probabilities).max() > 0.002
     tiles = get_backend("fake:fez", initial_layout=[3, 2], tiles=3).compiled(problem.take(0)).metadata["tiles"]
-    assert (len(tiles), tiles[0]) == (3, [2, 3])
+    assert (len(tiles), tiles[0]) == (3, [3, 2])
 
 
 def test_a_layout_that_needs_routing_still_gives_the_walk():
     problem = walks(1)
     circuit = get_backend("fake:fez", initial_layout=[1, 3, 2, 5], synthesis=Trotter(steps=1)).compiled(problem)
-    assert 4 in circuit.metadata["physical_qubits"]
+    assert circuit.metadata["physical_qubits"] == [1, 3, 2, 5, 4]
     np.testing.assert_allclose(ideal_outcomes(circuit), problem.plan(Trotter(steps=1))[0].predicted[0], atol=1e-9)
 
 
@@ -136,6 +136,7 @@ def test_stored_shots_answer_only_the_same_layout_or_passes():
     assert key() == "(False, False)"
     layouts = [key(initial_layout=layout) for layout in ([1, 2], [2, 1])]
     managers = [key(pass_manager=passes(*made)) for made in ((1, [1, 2]), (1, [2, 1]), (2, [1, 2]))]
+    assert DeviceOptions(pass_manager=passes(1, [1, 2])).described()["pass_manager"] in managers[0]
     assert len({key(), *layouts, *managers}) == 6
     assert (key(initial_layout=np.arange(1, 3)), key(pass_manager=passes(1, [1, 2]))) == (layouts[0], managers[0])
 

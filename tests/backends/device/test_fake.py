@@ -10,7 +10,7 @@ from amplearn.backends import get_backend
 from amplearn.backends.device import emulator, fake
 from amplearn.core import BudgetError
 from amplearn.core.errors import InputError
-from amplearn.qcircuits import Compressed, HoppingWalk, Trotter
+from amplearn.qcircuits import Compressed, GraphWalk, HoppingWalk, Trotter
 from benchmarks.random_problems import mean_error, updates, walks
 
 
@@ -173,3 +173,18 @@ def test_hours_of_simulation_are_refused_but_priced():
     with pytest.raises(InputError, match="hours, but the limit for one call is 1"):
         backend.run(problem)
     assert backend.estimate(problem).gates > 400
+
+
+@pytest.mark.parametrize(
+    ("problem", "without"),
+    [
+        (HoppingWalk([[1, 2], [2, 1]], 0, time=1.5, dephasing=3), HoppingWalk([[1, 2], [2, 1]], 0, time=1.5)),
+        (
+            GraphWalk([[0, 1j, -1j], [-1j, 0, 1j], [1j, -1j, 0]], 0, [1, 2], time=1),
+            GraphWalk(1 - np.eye(3), 0, [1, 2], time=1),
+        ),
+    ],
+)
+def test_dephasing_and_complex_couplings_show_through_the_noise(problem, without):
+    policy = get_backend("fake:fez", tiles=1).run(problem).probabilities
+    assert mean_error(policy, problem) < min(0.08, mean_error(policy, without) / 2)
