@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -49,13 +49,20 @@ def train_all(
     [1.0, 0.8]
     """
     run = Run.of(get_backend(backend))
-    seeded = _seeded(plans, run)
-    return run.perform(lambda on: _train(seeded, on, look_ahead))
+    work = identity_of(plans) if run.is_device else ""
+    seeded = _seeded(plans, run, work)
+    name = work and digest(work, [plan.seed for plan in seeded], look_ahead)
+    return run.perform(lambda on: _train(seeded, on, look_ahead), name)
 
 
-def _seeded(plans: Sequence[Plan], run: Run) -> list[Plan]:
+def identity_of(plans: Iterable[Plan]) -> str:
+    """The name under which a ledger keeps the seed of these plans."""
+    return digest([plan.identity() for plan in plans])
+
+
+def _seeded(plans: Sequence[Plan], run: Run, work: str) -> list[Plan]:
     """The plans with their streams fixed, so that the dry run and the run start alike."""
-    drawn = run.seeded(None) if any(plan.seed is None for plan in plans) else None
+    drawn = run.seeded(None, work) if any(plan.seed is None for plan in plans) else None
     seeded: dict[Plan, Plan] = {}
     listed = []
     for number, plan in enumerate(plans):

@@ -175,6 +175,23 @@ class Plan:
         options = {"agent": option_values(self.agent), "task": option_values(self.task)}
         return digest(self.settings(), own | options | {"start": None, "leader": self.leader and self.leader.key()})
 
+    def identity(self) -> str:
+        """Return a digest by which a ledger tells this work from other work.
+
+        Unlike `key` it leaves out the seed, the user's code, and options at their defaults. So neither an edit of a
+        script nor a new option makes a half-paid run another one.
+        """
+        options = {
+            name: value if not callable(value) else getattr(value, "__name__", type(value).__name__)
+            for part in (self.agent, self.task)
+            for name, value in option_values(part).items()
+            if digest(value) != digest(getattr(type(part), name, None))
+        }
+        size = self.agents, self.trials, self.episodes, self.shots
+        start = self.start and digest(self.start.get_state())
+        names = name_of(self.agent), name_of(self.task)
+        return digest(names, size, options, start, self.frozen, self.leader and self.leader.identity())
+
     def trainer(self, backend: Backend, leader: "Trainer | None" = None, *, leads: bool = False) -> "Trainer":
         """Return what takes this plan through its trials on `backend`, behind its `leader`'s trainer."""
         return Trainer(self, backend, leader, leads=leads)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from amplearn.agents.driver import train_all
+from amplearn.agents.driver import identity_of, train_all
 from amplearn.agents.plans import Plan, Training
 from amplearn.agents.registry import name_of, options_of
 from amplearn.agents.runner import Runner
@@ -162,7 +162,8 @@ def sweep(
     plans = {point: _checked(settings, table) for point, settings in points.items()}
     rows = seeds * sum(_rows(plan, table) for plan in plans.values())
     count(f"The number of rows in the {table} table", rows, maximum=MAX_ROWS)
-    stored = run.seeded(None if seed is None else count("seed", seed, minimum=0))
+    work = identity_of(plans.values()) if run.is_device else ""
+    stored = run.seeded(None if seed is None else count("seed", seed, minimum=0), work)
     first = stored if isinstance(stored, int) else secrets.randbits(32)
     runs = {(point, seed): (points[point], seed) for point in points for seed in range(first, first + seeds)}
     seeded = {(point, seed): dataclasses.replace(plans[point], seed=seed) for point, seed in runs}

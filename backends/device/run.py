@@ -122,7 +122,7 @@ class DeviceRun(Run):
                 work(dry_run.others[-1])
             self._authorise(dry_run.cost, dry_run.lines())
 
-    def perform(self, work: Callable[[Run], _T]) -> _T:
+    def perform(self, work: Callable[[Run], _T], name: str = "") -> _T:
         if self._performing:
             return work(self)
         self.rehearse(lambda dry_run: work(Run.of(dry_run)))
@@ -153,10 +153,12 @@ class DeviceRun(Run):
                 shown = [f"{label:<17}{text}" for label, text in lines.items()]
             raise Stopped("\n  ".join([f"Dry run on {self.name}: nothing was sent.", *shown]))
         if over:
+            budget = f"--budget {math.ceil(1.1 * (cost.seconds + spent))} (budget= in Python)"
+            advice = f"Ask for fewer trials, problems or shots, or allow it with {budget}."
+            if spent and self.costs_money:  # asking for less would be a new run, which pays again
+                advice = f"Its finished jobs are stored. Repeat the same with {budget}, and none is paid for again."
             raise BudgetError(
-                f"This needs about {cost.seconds:,.1f} QPU seconds{verdict}, so it was not sent. Ask for fewer trials, "
-                f"problems or shots, or allow it with --budget {math.ceil(1.1 * (cost.seconds + spent))} "
-                "(budget= in Python)."
+                f"This needs about {cost.seconds:,.1f} QPU seconds{verdict}, so it was not sent. {advice}"
             )
 
 
