@@ -66,7 +66,7 @@ class Device(Backend):
         return Request(problem, shots, self.synthesis, deciding)
 
     def settings(self) -> dict[str, Any]:
-        options = {name: value for name, value in vars(self.options).items() if name not in SPENDING_OPTIONS}
+        options = {name: value for name, value in self.options.described().items() if name not in SPENDING_OPTIONS}
         return options | super().settings()
 
     def estimate(self, problem: Problem, shots: int | None = None) -> Estimate:

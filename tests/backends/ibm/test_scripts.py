@@ -199,9 +199,9 @@ QUICK_PLANS = "import amplearn.agents.look_ahead.jobs as planning; planning.SIMU
 def test_runs_that_do_not_wait_keep_their_own_jobs_until_all_are_done(ibm, run):
     body = """
 for damping in 0.1, 0.5:
+    backend = get_backend("ibm", wait=False)
     try:
-        lines = run("a.py", QUICK_PLANS + body)[1].splitlines()
-        used = [int(line.split()[1]) for line in lines if line.startswith("used ")]
+        done = learn("hopping", "invasion", agents=2, trials=10, damping=damping, backend=backend)
         print("used", done.check.device.jobs)
     except Stopped:
         pass
