@@ -11,7 +11,7 @@ import pandas as pd
 
 from amplearn.agents.base import AGENT_FILE, Agent, Random
 from amplearn.agents.critic import CriticAgent
-from amplearn.agents.driver import train_all
+from amplearn.agents.driver import identity_of, train_all
 from amplearn.agents.hybrid import Hybrid
 from amplearn.agents.plans import Training
 from amplearn.agents.projective.walks import Hopping
@@ -194,7 +194,7 @@ def learn_all(
 ) -> list[Learning]:
     """Run checked plans as one piece of work, which shares a device's jobs. The options are those of `learn`."""
     run = Run.of(get_backend(backend), journal)
-    seeded = [plan.with_seed(known_seed(run, plan.seed)) for plan in plans]
+    seeded = [plan.with_seed(known_seed(run, plan.seed, identity_of(plans))) for plan in plans]
     return [
         Learning(**vars(training), plan=plan, backend=run, _look_ahead=look_ahead, _with_controls=controls)
         for plan, training in zip(seeded, train_all(seeded, run, look_ahead=look_ahead), strict=True)
