@@ -61,7 +61,7 @@ CASES = [
     Case("4x4", "closed", 4, (1000, 1000)),
     Case("8x8", "closed", 8, (8, 1000)),
     Case("2x2 open", "opened", 2, (250, 1000)),
-    Case("4x4 open", "opened", 4, (2, 250)),
+    Case("4x4 open", "opened", 4, (2, 1000)),
 ]
 
 
