@@ -69,7 +69,9 @@ def ranks(design: str, seed: int) -> list[list]:
 
 def sbc(studies: int = 100, workers: int | None = None) -> pd.DataFrame:
     """Simulation-based calibration: true values must rank uniformly in their posteriors. Unconverged studies count."""
-    tasks = {(name, seed): (name, seed) for name, (*_, share) in DESIGNS.items() for seed in range(int(share * studies))}
+    tasks = {
+        (name, seed): (name, seed) for name, (*_, share) in DESIGNS.items() for seed in range(int(share * studies))
+    }
     rows = [row for study in run_tasks(ranks, tasks, workers=workers).values() for row in study]
     groups = pd.DataFrame(rows, columns=["design", "of", "rank", "converged"]).groupby(["design", "of"], sort=False)
     table = groups["rank"].agg(

@@ -117,5 +117,5 @@ def estimates_of(parameters: pd.DataFrame, model: Model) -> Estimates:
         np.asarray(subjects, dtype=object),
         model.array(rows).reshape(*shape, len(model.names)),
         recorded.to_numpy(float).reshape(shape),
-        ~optional["converged"].eq(False).to_numpy(bool).reshape(shape).any(axis=1),
+        np.asarray(optional["converged"].ne(False).to_numpy(bool).reshape(shape).all(axis=1)),
     )

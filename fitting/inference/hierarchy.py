@@ -192,16 +192,15 @@ def _advance(
 ) -> dict[str, list[Floats]]:
     """Run some of a round's sweeps. Return the last state, and the draws that fell among them."""
     chains = Chains(Likelihood(scale.model, trials), scale, design, state, tuning, np.random.default_rng(seed))
-    populations, people = [], []
+    kept: dict[str, list[Floats]] = {"populations": [], "people": []}
     for number in sweeps:
         chains.sweep(number)
         if (number + 1) % thinning == 0:
             now = chains.state
-            populations.append(now.population)
+            kept["populations"].append(now.population)
             if (number + 1) % (2 * thinning) == 0:
-                people.append(np.concatenate([now.z, now.offset], axis=1, dtype=np.float32))
-    stacked = {"populations": populations, "people": people}
-    return {"state": list(chains.state)} | {name: [np.stack(own, -1)] if own else [] for name, own in stacked.items()}
+                kept["people"].append(np.concatenate([now.z, now.offset], axis=1, dtype=np.float32))
+    return {"state": list(chains.state)} | {name: [np.stack(own, -1)] if own else [] for name, own in kept.items()}
 
 
 # A design's sampler yields the arguments of `_advance` for each team of chains, and is sent their results.
@@ -235,7 +234,7 @@ def _round(
 
 def _sweep_seconds(trials: pd.DataFrame, tuning: Tuning) -> float:
     """The rough CPU time of a sweep of all chains."""
-    sessions = tuning.standard_points.shape[1]
+    sessions: int = tuning.standard_points.shape[1]
     return 5e-4 + CHAINS * tuning.plan.evaluations * (3e-9 * len(trials) + 3e-7 * sessions)
 
 
@@ -339,7 +338,8 @@ def sample_hierarchy(
     with threadpool_limits(1):  # the number of threads would change the last bits of the proposals
         samples = _run_together(samplers, resources)
 
-    correlation, people, draws = {}, {}, {}
+    correlation: dict[tuple[str, str], Floats] = {}
+    people, draws = {}, {}
     free = [model.names[column] for column in scale.columns]
     for design, sample in zip(designs, samples, strict=True):
         pairs = itertools.combinations(design.names, 2)

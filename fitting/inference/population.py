@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from amplearn.agents.choice import Model
+from amplearn.agents.choice import Model, Parameter
 from amplearn.core.checks import Booleans, Floats, Integers, number, one_of
 from amplearn.core.errors import InputError, look_up
 from amplearn.fitting.reading.sessions import EVERYONE, SPLIT_FROM, SPLIT_SESSION
@@ -94,7 +94,9 @@ class Scale:
 
     def __init__(self, model: Model, hyperpriors: Mapping[str, Hyperprior]) -> None:
         self.model, self.columns = model, np.flatnonzero(model.free)
-        self._parameters = [model.parameters[column] for column in self.columns]
+        self._parameters: list[Parameter] = [
+            parameter for parameter in model.parameters if parameter.low < parameter.high
+        ]
         self.pooled: Integers = np.flatnonzero([parameter.name in hyperpriors for parameter in self._parameters])
         chosen = [hyperpriors.get(parameter.name, Hyperprior()) for parameter in self._parameters]
         numbers = [(each.mean, each.mean_sd, each.spread_scale) for each in chosen]
@@ -142,7 +144,7 @@ class Scale:
     def log_spread_prior(self, spread: Floats, which: Integers) -> Floats:
         """The log density, up to a constant, of spreads (..., parameters in `which`, ., .)."""
         squares = (spread / self.spread_scale[which]) ** 2
-        return np.where(self.cauchy[which], -np.log1p(squares), -squares / 2)
+        return np.asarray(np.where(self.cauchy[which], -np.log1p(squares), -squares / 2))
 
 
 class Design(NamedTuple):

@@ -8,18 +8,19 @@ from amplearn.core.checks import Floats, Integers
 
 _PRECISIONS = np.array([0.0, *np.geomspace(0.03, 3000, 16)])
 _FREEDOM = 6  # of Student's t: a chain sticks wherever the proposal has lighter tails than the posterior
+_FITTED_AT_ONCE = 50_000  # sessions x components x points
 _BROAD_SHARE, _BROAD_WIDENING = 0.06, 3.0
 
 
 def _features(z: Floats) -> Floats:
-    """Points (k, [sessions,] n) as ([sessions,] 1 + k + k (k + 1) / 2, n), in which a normal log density is linear."""
+    """Points (k, sessions, n) as (sessions, 1 + k + k (k + 1) / 2, n), in which a normal log density is linear."""
     k = len(z)
     features = np.empty(((k + 1) * (k + 2) // 2, *z.shape[1:]))
     features[0], features[1 : k + 1], start = 1, z, k + 1
     for j in range(k):
         np.multiply(z[j], z[j:], out=features[start : start + k - j])
         start += k - j
-    return features.swapaxes(0, -2)
+    return features.swapaxes(0, 1)
 
 
 def _coefficients(weights: Floats, means: Floats, covariances: Floats) -> Floats:
@@ -33,26 +34,28 @@ def _coefficients(weights: Floats, means: Floats, covariances: Floats) -> Floats
 
 
 def _expectation_maximisation(z: Floats, size: int, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
-    """The weights, means and covariances of `size` normal components for points (k, n), and of a broad one."""
-    (k, n), features, overall = z.shape, _features(z), np.atleast_2d(np.cov(z)) + 1e-12 * np.eye(len(z))
-    weights, means = np.full(size, 1 / size), z.T[rng.integers(n, size=size)]
-    covariances = np.broadcast_to(np.diag(np.diag(overall)) / 4, (size, k, k))
+    """The weights, means and covariances of `size` normal components and a broad one, for each session's points."""
+    (k, sessions, n), features, points = z.shape, _features(z), z.transpose(1, 2, 0)
+    centre, identity = points.mean(axis=1, keepdims=True), np.eye(k)
+    overall = ((points - centre).mT @ (points - centre) / n + 1e-12 * identity)[:, None]
+    weights, means = np.full((sessions, size), 1 / size), points[:, rng.integers(n, size=size)]
+    covariances = np.broadcast_to(overall * identity / 4, (sessions, size, k, k))
     rows, columns = np.triu_indices(k)
     for _ in range(6 + size // 3):
         terms = _coefficients(weights, means, covariances) @ features
-        shares = np.exp(np.maximum(terms - terms.max(axis=0), -100))
-        sums = (shares / shares.sum(axis=0)) @ features.T
-        counts, moments = sums[:, 0], sums / sums[:, :1]
-        weights, means, squares = counts / n, moments[:, 1 : k + 1], np.empty((size, k, k))
-        squares[:, rows, columns] = squares[:, columns, rows] = moments[:, k + 1 :]
-        covariances = squares - means[:, :, None] * means[:, None]
+        shares = np.exp(np.maximum(terms - terms.max(axis=1, keepdims=True), -100))
+        sums = (shares / shares.sum(axis=1, keepdims=True)) @ features.mT
+        counts, moments = sums[..., 0], sums / sums[..., :1]
+        weights, means, squares = counts / n, moments[..., 1 : k + 1], np.empty((sessions, size, k, k))
+        squares[..., rows, columns] = squares[..., columns, rows] = moments[..., k + 1 :]
+        covariances = squares - means[..., None] * means[..., None, :]
         # A component with few points would be flat in some direction, so it is drawn towards its own diagonal.
-        trust = (counts / (counts + k))[:, None, None]
-        covariances = covariances * (trust + (1 - trust) * np.eye(k)) + (1 - trust) ** 2 * overall / 100
+        trust = (counts / (counts + k))[..., None, None]
+        covariances = covariances * (trust + (1 - trust) * identity) + (1 - trust) ** 2 * overall / 100
     return (
-        np.append(weights * (1 - _BROAD_SHARE), _BROAD_SHARE),
-        np.vstack([means, z.mean(axis=1)]),
-        np.concatenate([covariances, [_BROAD_WIDENING * overall]]),
+        np.column_stack([weights * (1 - _BROAD_SHARE), np.full(sessions, _BROAD_SHARE)]),
+        np.concatenate([means, centre], axis=1),
+        np.concatenate([covariances, _BROAD_WIDENING * overall], axis=1),
     )
 
 
@@ -67,8 +70,9 @@ class Mixtures(NamedTuple):
     @classmethod
     def fit(cls, z: Floats, size: int, rng: np.random.Generator) -> "Mixtures":
         """Fit `size` components to each session's points (k, sessions, n)."""
-        fitted = [_expectation_maximisation(own, size, rng) for own in z.swapaxes(0, 1)]
-        weights, means, covariances = map(np.stack, zip(*fitted, strict=True))
+        step = max(1, _FITTED_AT_ONCE // (size * z.shape[-1]))
+        fitted = [_expectation_maximisation(z[:, i : i + step], size, rng) for i in range(0, z.shape[1], step)]
+        weights, means, covariances = map(np.concatenate, zip(*fitted, strict=True))
         volumes = np.sqrt(np.linalg.det(covariances))
         coefficients = -2 / _FREEDOM * _coefficients(volumes, means, covariances)  # these weights leave the distance
         coefficients[..., 0] += 1

@@ -81,7 +81,7 @@ def diagnose(draws: Floats) -> dict[str, Floats]:
     return {
         "mcse": draws.std(axis=(-2, -1), ddof=1) / np.sqrt(_effective_size(halves)),
         "ess_bulk": _effective_size(scores),
-        "ess_tail": _effective_size(1.0 * (halves <= tails)).min(axis=0),
+        "ess_tail": _effective_size((halves <= tails).astype(float)).min(axis=0),
         "r_hat": np.sqrt(np.maximum(*ratios)),
     }
 
@@ -91,7 +91,8 @@ def quantile_error(draws: Floats, share: float) -> Floats:
     """The Monte Carlo standard error of a quantile: half the range of the draws that could as well be it."""
     ordered = np.sort(_flat(draws), axis=-1)
     n = ordered.shape[-1]
-    size = _effective_size(1.0 * (_halves(draws) <= np.quantile(ordered, share, axis=-1)[..., None, None]))[..., None]
+    below = _halves(draws) <= np.quantile(ordered, share, axis=-1)[..., None, None]
+    size = _effective_size(below.astype(float))[..., None]
     places = special.betaincinv(size * share + 1, size * (1 - share) + 1, special.ndtr([-1, 1])) * n - 1
     places = np.stack([np.floor(places[..., 0]), np.ceil(places[..., 1])], axis=-1)
     ends = np.take_along_axis(ordered, np.nan_to_num(places).astype(int).clip(0, n - 1), axis=-1)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _GROUPS_SHOWN = 6
 _POOR_RECOVERY = 0.5
+_WELL_MATCHED = 0.85  # neighbouring points miss together, so a right model often matches less than 95%
 _TRUTHS = {"random": "guessing", "shuffled": "the baseline"}
 
 
@@ -61,20 +62,25 @@ def _misfit(curves: pd.DataFrame) -> pd.DataFrame:
     return misfit.reset_index().sort_values(["group", "rmse"])
 
 
+def _curves_conclusion(misfit: pd.DataFrame, settled: bool) -> str:
+    best = misfit.iloc[0]
+    who = f"Left to play by itself, {best['model']}{', the closest model,' if len(misfit) > 1 else ''}"
+    points = f"{best['inside']:.0%} of the points on their learning curves, where a right model would match about 95%"
+    if not settled:
+        return f"{who} matches {points}, but some people's estimates had not settled."
+    manner = "much as the people did" if best["inside"] >= _WELL_MATCHED else "unlike the people"
+    return f"{who} behaves {manner}: it matches {points}."
+
+
 def report_curves(report: Report, curves: pd.DataFrame, subjects: int) -> None:
     """The page of `amplearn validate simulate`, for data of so many `subjects`."""
     misfit, people = _misfit(curves), curves["people"].max()
     everyone = misfit[misfit["group"] == EVERYONE]
-    best = everyone.iloc[0]
-    report.finding(
-        f"Left to play by itself, {best['model']}{' comes closest: it' if len(everyone) > 1 else ''} picks each deck "
-        f"about {100 * best['rmse']:.1f} times in 100 more or less often than the people did, and "
-        f"{best['inside']:.0%} of their learning curves' points lie in its usual range."
-    )
+    report.finding(_curves_conclusion(everyone, settled=not curves["unconverged"].any()))
     report.text(
         "Each person's fitted model played the whole task in their place, and this study was repeated many times. A "
         "learning curve is the share of trials on which a deck was picked, block by block. The usual range holds 95% "
-        "of the repeats, so about 95% of the points should lie inside it if the model is right. Switching is the share "
+        "of the repeats, and a point is matched if the people's share lies inside it. Switching is the share "
         "of trials with another deck than the one before. A miss (rmse) is the root mean square of simulated minus "
         "observed shares."
     )
