@@ -301,6 +301,7 @@ def _run_together(samplers: Mapping[str, Generator[_Pieces, _Results, _Sample]],
             journal=resources["journal"],
             context=["hierarchy", _SAMPLER, step],
             description=f"Pooling, step {step}",
+            announce=step == 1,
         )
         finished: dict[str, _Results] = {key: [] for key in waiting}
         for (key, _), result in results.items():
