@@ -190,7 +190,7 @@ class Backend(ABC):
 
     @abstractmethod
     def estimate(self, problem: Problem, shots: int | None = None) -> Estimate:
-        """Return what `submit` would cost with these arguments. Nothing is sent."""
+        """Return the `Estimate` of what `submit(problem, shots)` would cost. Nothing is sent."""
 
     @abstractmethod
     def submit(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Job:
@@ -212,7 +212,7 @@ class Backend(ABC):
         """
 
     def run(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Result:
-        """Call `submit` with these arguments, wait, and return the `Result`."""
+        """Call `submit(problem, shots, seed)`, wait, and return the `Result`."""
         return self.submit(problem, shots, seed).result()
 
     def decide(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Result:
@@ -232,12 +232,25 @@ class Backend(ABC):
         return with_choice(self.run(problem, shots, rng), rng)
 
     def decide_all(self, problems: Sequence[Problem], shots: int | None = None, seed: Seed = None) -> list[Result]:
-        """Return what `decide` gives for each of `problems`. On a device they share jobs, whatever their kinds."""
+        """Run several batches for learners that will act on them. On a device they share jobs.
+
+        Parameters
+        ----------
+        problems
+            Batches of any kinds and shapes.
+        shots, seed
+            As in `decide`. All take the same number of shots.
+
+        Returns
+        -------
+        list of Result
+            What `decide` gives for each. The first one's cross-check carries the cost of the shared jobs.
+        """
         rng = generator(seed)
         return [self.decide(problem, shots, rng) for problem in problems]
 
     def estimate_all(self, problems: Sequence[Problem], shots: int | None = None) -> Estimate:
-        """Return what `decide_all` would cost with these arguments. Nothing is sent."""
+        """Return the `Estimate` of what `decide_all(problems, shots)` would cost. Nothing is sent."""
         parts = [self.estimate(problem, shots) for problem in problems]
         return Estimate(
             jobs=sum(part.jobs for part in parts),

@@ -15,18 +15,38 @@ SAMPLE_COLUMNS = "exact", "raw", "raw_error", "corrected", "corrected_error"
 
 @dataclass(frozen=True)
 class DeviceRecord:
-    """Errors are mean total variations of the policy. `shots`, `tiles` and `gates` are the largest of any call."""
+    """What a device did for a run. Errors are mean total variations of the policy.
+
+    Attributes
+    ----------
+    name
+        The device.
+    circuits
+        How many problems ran on each kind of circuit.
+    jobs, executions
+        Their totals.
+    qpu_seconds, billed, provisional
+        IBM's charge if `billed`, and otherwise the estimate of what a real device would take. `provisional` says that
+        IBM had not settled some charge, which then counts at its estimate.
+    shots, fewest_shots
+        The most and the fewest of any call; 0 where a fake device gave probabilities.
+    tiles, gates
+        The most problems side by side, and the most two-qubit gates of a problem.
+    corrected
+        Whether the readout was corrected.
+    expected_error, raw_error
+        The error that the calibration predicted, and the one that was seen before readout correction.
+    samples
+        (up to 200, 5): some actions' exact, raw and corrected probabilities, the last two with standard errors.
+    """
 
     name: str
     circuits: Counter[str]
-    """How many problems ran on each kind of circuit."""
     jobs: int
     executions: int
     qpu_seconds: float
-    """IBM's charge where it is known, and otherwise the estimate of what a real device would take."""
     billed: bool
     shots: int
-    """0 where a fake device gave probabilities."""
     fewest_shots: int
     tiles: int
     gates: int
@@ -34,9 +54,7 @@ class DeviceRecord:
     expected_error: float
     raw_error: float
     samples: Floats = field(repr=False, compare=False)
-    """The probabilities of some actions, a row each, under `SAMPLE_COLUMNS`."""
     provisional: bool = False
-    """Whether IBM had not settled some charge, so that `qpu_seconds` holds an estimate for it."""
 
     @property
     def few_shots(self) -> bool:

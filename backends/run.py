@@ -140,7 +140,7 @@ class Run(Backend):
         return decode(found[key])
 
     def has_paid(self, problem: Problem, shots: int | None = None) -> bool:
-        """Return whether `decide` would find a job for these arguments in the ledger."""
+        """Return whether `decide(problem, shots)` would find its job in the ledger."""
         return False
 
     def detached(self) -> "Run":

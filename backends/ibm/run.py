@@ -14,16 +14,14 @@ from typing import Any, TypeVar
 import numpy as np
 from qiskit_ibm_runtime import QiskitRuntimeService
 
-from amplearn.backends.base import Backend, Job, Result
-from amplearn.backends.device.backend import Call, Device, FinishedCall
-from amplearn.backends.device.calibration import Calibration
-from amplearn.backends.device.jobs import Cost, JobPlan, twirled_shots
+from amplearn.backends.base import Backend, Result
+from amplearn.backends.device.backend import Call, FinishedCall
+from amplearn.backends.device.jobs import Cost, JobPlan
 from amplearn.backends.device.options import DEFAULT_BUDGET, DEFAULT_SHOTS, IBMOptions, Request
-from amplearn.backends.device.planner import Planner
 from amplearn.backends.device.results import Accumulator
 from amplearn.backends.device.run import DeviceRun, DryRun
+from amplearn.backends.ibm.backend import IBMDevice
 from amplearn.backends.ibm.calls import LOOP, Calls, script_calls
-from amplearn.backends.ibm.client import Client, connect, find_device
 from amplearn.backends.ibm.dispatch import Dispatcher
 from amplearn.backends.ibm.ledger import PAID_FOR, PENDING, Entry, State
 from amplearn.backends.run import Run
@@ -32,7 +30,6 @@ from amplearn.core.errors import BudgetError, DeviceError, Stopped
 from amplearn.core.progress import notify
 from amplearn.qcircuits.problem import Problem
 
-CALIBRATION_SECONDS = 3600.0  # an older calibration is read again
 STATUS_SECONDS = 300.0  # while a job waits, the device's status is read this often
 MAX_JOB_SECONDS = 10_800  # the longest limit that IBM accepts
 SPARE_SECONDS = 10.0  # the least that a lone job's time limit leaves beyond its estimate
@@ -41,60 +38,6 @@ CHARGE_SECONDS = 10.0
 BLOCKING_CHARGE_SECONDS = 100.0
 
 _T = TypeVar("_T")
-
-
-@dataclasses.dataclass(frozen=True)
-class _Link:
-    client: Client
-    device: Any
-    planner: Planner
-    made: float
-
-
-class IBMDevice(Device):
-    """The connection to a device, which is made when it is first needed. `name` None stands for the least busy."""
-
-    costs_money = True
-    options: IBMOptions
-
-    def __init__(self, name: str | None, service: QiskitRuntimeService | None, options: IBMOptions) -> None:
-        super().__init__(name or "", options)
-        self._service = service
-        self._clients: dict[str, Client] = {}
-        self._link: _Link | None = None
-
-    @property
-    def link(self) -> _Link:
-        """The client, the device and the planner for its present calibration."""
-        link = self._link
-        if link is None or link.device.name != self.name or time.time() - link.made > CALIBRATION_SECONDS:
-            client, device = find_device(self._service, self.options.instance, self.name or None)
-            link = self._link = _Link(client, device, Planner(Calibration.of(device), self.options), time.time())
-            self.name, self._clients[client.instance] = device.name, client
-        return link
-
-    @property
-    def planner(self) -> Planner:
-        return self.link.planner
-
-    def client_of(self, instance: str) -> Client:
-        """The client of the instance that holds a job."""
-        if instance not in self._clients:
-            self._clients[instance] = connect(self._service, instance)
-        return self._clients[instance]
-
-    def submit(self, problem: Problem, shots: int | None = None, seed: Seed = None) -> Job:
-        raise DeviceError("Jobs go to IBM only through a run and its ledger. Use what get_backend returned.")
-
-    def post(self, pubs: Sequence[Any], shots: int, limit: int, *tags: str) -> str:
-        """Submit one job with a time limit, and return its id."""
-        options: dict[str, Any] = {"max_execution_time": limit, "environment": {"job_tags": list(tags)}}
-        if self.options.decoupling:
-            options["dynamical_decoupling"] = {"enable": True, "sequence_type": "XY4", "skip_reset_qubits": True}
-        if self.options.twirling:
-            sizes = dict(zip(("num_randomizations", "shots_per_randomization"), twirled_shots(shots), strict=True))
-            options["twirling"] = {"enable_gates": True, "enable_measure": True, **sizes}
-        return self.link.client.send(self.link.device, pubs, shots, options)
 
 
 class IBMRun(DeviceRun):

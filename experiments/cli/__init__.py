@@ -59,6 +59,8 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     try:
         status = root([name, *arguments], exit_on_error=False, print_error=False, result_action="return_value")
     except cyclopts.CycloptsError as error:
+        if "Unknown option: --budget" in str(error):
+            raise AmplearnError("--budget is QPU seconds. For a multiple of the usual work, give --effort.") from None
         raise AmplearnError(f"{error} See `amplearn {' '.join(error.command_chain or [name])} --help`.") from None
     return status or 0
 

@@ -56,24 +56,24 @@ class Study(Reported):
     evidence: pd.DataFrame
     tables: dict[str, pd.DataFrame]
     check: CrossCheck | None
-    page: Page
-    made_by: Origin
+    _page: Page
+    _origin: Origin
 
     @property
     def title(self) -> str:
         device = self.check and self.check.device
-        return f"{self.page.title}, on {device.name}" if device else self.page.title
+        return f"{self._page.title}, on {device.name}" if device else self._page.title
 
     @property
     def origin(self) -> Origin:
-        return self.made_by
+        return self._origin
 
     def describe(self, report: Report) -> int:
-        report.text(self.page.about)
+        report.text(self._page.about)
         report.section("Claims")
         self._describe_verdicts(report)
         report.section("Figures")
-        for picture in self.page.pictures(self.tables):
+        for picture in self._page.pictures(self.tables):
             report.figure(*picture)
         report.section("Evidence")
         report.text(
@@ -86,14 +86,14 @@ class Study(Reported):
         report.table("evidence", self.evidence, "Each measurement.", rows=len(self.evidence))
         report.section("Tables")
         for name, table in self.tables.items():
-            report.table(name, table, self.page.captions[name], rows=50 if len(table) <= 50 else 5)
+            report.table(name, table, self._page.captions[name], rows=50 if len(table) <= 50 else 5)
         if self.check is None:
             report.text("The backend ran no circuit, so it has no cross-check.")
             return 0
         return report_check(report, self.check)
 
     def _describe_verdicts(self, report: Report) -> None:
-        names = {CONTROL: "classical control", **(self.page.rules or {})}
+        names = {CONTROL: "classical control", **(self._page.rules or {})}
         for statement, own in self.claims.groupby("statement", sort=False):
             lines = [f"{statement} [{own['source'].iloc[0]}]"]
             for verdict, rules in own.groupby("verdict", sort=False)["rule"]:

@@ -89,3 +89,8 @@ def test_an_id_outside_the_terminals_encoding_is_shown_escaped(monkeypatch):
     path = Path(__file__).parents[1] / "fitting/reading/cases/ids_outside_cp1252.csv"
     code = "import sys; from amplearn.experiments.cli import main; sys.exit(main())"
     assert b"\\u" in subprocess.check_output([sys.executable, "-c", code, "data", "check", path])
+
+
+def test_a_budget_where_no_device_runs_leads_to_effort(amplearn):
+    status, _, error = amplearn("fit", "trials.csv", "--budget", 8)
+    assert (status, "give --effort" in error) == (2, True)

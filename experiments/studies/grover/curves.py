@@ -137,10 +137,23 @@ def learning_regions(
 ) -> pd.DataFrame:
     """Cut a range of `utility` into intervals, by how the Grover learner responds within them.
 
-    `probability` is that of the chosen action before the update. Each row is an interval from `low` to `high`. It is
-    `rising` if more utility leaves the action more likely, has the `right_sign` if a gain makes the action more likely
-    than it was and a loss less, and is `sensible` if it is both.
+    Parameters
+    ----------
+    eta, b1, b2
+        The learner's parameters, as `Grover` takes them.
+    utility
+        The range, as (low, high).
+    probability
+        That of the chosen action before the update.
 
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each interval from `low` to `high`. It is `rising` if more utility leaves the action more likely, has
+        the `right_sign` if a gain makes the action more likely than it was and a loss less, and is `sensible` if both.
+
+    Examples
+    --------
     >>> learning_regions(0.1, 0, 0.5, (-0.5, 1)).round(3)
          low   high  rising  right_sign  sensible
     0 -0.500 -0.412   False        True     False

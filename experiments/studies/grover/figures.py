@@ -180,7 +180,7 @@ def sweep_figure(tables: Tables, measure: str) -> Figure:
 
 
 def iowa_figure(curves: pd.DataFrame) -> Figure:
-    """The chance of a good deck, for each learner."""
+    """The probability of a good deck, for each learner."""
     figure, (axes,) = panels(size=(5.6, 3.7))
     for number, ((agent, utility), own) in enumerate(curves.groupby(["agent", "utility"], sort=False)):
         label = f"{'Grover' if agent == 'grover' else 'delta rule'}, " + (

@@ -98,7 +98,7 @@ def _closed_history(clips: Clips, clip: Integers) -> Floats:
 
 
 def _history(clips: Clips, clip: Integers) -> Floats:
-    """The chance that `clip` is excited at each of `TIMES`, (rows, times), given walks that last one time slice."""
+    """The probability that `clip` is excited at each of `TIMES`, (rows, times), given walks of one time slice."""
     solve = _open_history if clips.hops.any() or clips.decay.any() else _closed_history
     return solve(clips, clip).reshape(len(clip), -1)[:, : len(TIMES)]
 
