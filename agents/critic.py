@@ -95,8 +95,8 @@ class CriticAgent(Agent):
 
     rule: str | None = None
     discount: float = 0.99
-    critic_rate: float = 0.2
-    step_size: float = 0.15
+    critic_rate: float = 0.3
+    step_size: float = 0.08
 
     paper_options: ClassVar[tuple[str, ...]] = ()  # giving one of these selects the paper's rule
 

@@ -6,7 +6,18 @@ from typing import Literal
 import cyclopts
 
 Part = Literal[
-    "startup", "steps", "wide", "gates", "agents", "likelihood", "reading", "device", "bands", "look_ahead", "features"
+    "startup",
+    "steps",
+    "wide",
+    "gates",
+    "agents",
+    "critic",
+    "likelihood",
+    "reading",
+    "device",
+    "bands",
+    "look_ahead",
+    "features",
 ]
 Size = Literal["small", "usual", "large"]
 

@@ -127,9 +127,13 @@ def pictures(tables: Mapping[str, pd.DataFrame]) -> Iterator[Picture]:
         upper.set(xlabel="Episode", ylabel="Return")
         lower.set_yticks(range(len(late) - 1), late.index.drop(RANDOM))
         lower.set(xlabel="Late return", ylim=(len(late) - 1.5, -0.5))
-        if late["total_reward"].min() < -100:
+        if (low := min(line.get_ydata()[0] for line in upper.lines)) < -100:  # penalties that span decades
+            low, high = min(low, late["total_reward"].min()), late["total_reward"].max()
+            limits = 2 * low, high / 2 if high < -10 else max(2 * high, 5)
             upper.set_yscale("symlog", linthresh=10)
             lower.set_xscale("symlog", linthresh=10)
+            upper.set_ylim(limits)
+            lower.set_xlim(limits)
     lettered(axes, [WORLDS[world].title for world in worlds] * 2)
     shared_legend(figure, 5)
     caption = (

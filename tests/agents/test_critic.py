@@ -47,10 +47,10 @@ def test_the_signal_is_that_of_a_plain_loop():
             s, a = percept[n], action[n]
             delta = outcome.reward[n] + 0.99 * (0 if outcome.terminated[n] else values[n, outcome.arrival[n]])
             delta -= values[n, s]
-            values[n, s] += 0.2 * delta
+            values[n, s] += 0.3 * delta
             taken[n] += 1
             square[n] += (delta**2 - square[n]) * max(0.002, 1 / taken[n])
-            d = 0.4 * math.tanh(0.15 * delta / (0.4 * math.sqrt(square[n])))
+            d = 0.4 * math.tanh(0.08 * delta / (0.4 * math.sqrt(square[n])))
             weights[n, s, a] = max(weights[n, s, a] + d, 0.01)
             if number < 40:
                 z, oracle = states[n, s], np.diag(np.where(np.arange(4) == a, np.exp(1j * d), 1))

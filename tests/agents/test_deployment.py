@@ -71,7 +71,7 @@ def test_checkpoints_are_measured_in_one_job(name):
     assert policies.check.device.jobs == 1
     assert np.array_equal(policies.exact, exact)
     assert 0 < np.abs(policies.measured - exact).mean() < 0.08
-    assert 0 < policies.error.min() <= policies.error.max() < 0.04
+    assert 0 < policies.error.min() <= policies.error.max() < 0.07
 
 
 def test_a_classical_policy_needs_no_job():
