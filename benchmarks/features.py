@@ -9,6 +9,7 @@ import os
 import secrets
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -195,7 +196,8 @@ def _rows(feature, sizes, folder, seed):
         if "trained-" in feature.command:
             for learners in {feature.small, size}:
                 if not (trained := folder / f"trained-{learners}").exists():
-                    learn("hopping", "invasion", agents=learners, seed=seed).save(trained)
+                    with redirect_stdout(sys.stderr):
+                        learn("hopping", "invasion", agents=learners, seed=seed).save(trained)
         script = API.format(call=feature.call, small=feature.small, size=size, seed=seed)
         printed, _, api_memory = measure([sys.executable, "-c", script], folder)
         seeded = ["--seed", str(seed)] * ("seed" in feature.call)
