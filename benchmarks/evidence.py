@@ -15,7 +15,7 @@ from scipy import special
 from amplearn.agents.choice import get_model
 from amplearn.fitting import compare, log_likelihood, read_trials, simulate_people
 from amplearn.fitting.comparison.scores import Comparison
-from amplearn.fitting.sampling import sample_posteriors
+from amplearn.fitting.sampling import REPLICATES, sample_posteriors
 
 REFERENCE_EFFORT, REFERENCE_SEED = 8, 1000
 _COLUMNS = "log_evidence", "standard_error", "held_out", "held_out_error", "bias", "converged", "held_out_converged"
@@ -75,7 +75,7 @@ def estimates(session: pd.DataFrame, models: tuple[str, ...], seeds: int, **opti
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
     """A column for each model, from many people's `estimates`."""
     reference = table[table["effort"] > 1].set_index(["person", "model"])
-    runs = table[table["effort"] == 1].join(reference, on=["person", "model"], rsuffix="_reference")
+    runs = table[table["effort"] == 1].join(reference.add_suffix("_reference"), on=["person", "model"])
     verdicts = pd.concat(
         Comparison(rows, [], 0).gaps.assign(person=person) for (person, _), rows in runs.groupby(["person", "group"])
     )
@@ -98,6 +98,7 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
             "estimates": len(rows),
             "unconverged": 1 - len(kept) / len(rows),
             "covered": (miss.abs() <= reach).mean(),
+            "covered_by_t": (miss.abs() <= special.stdtrit(REPLICATES - 1, 0.975) * kept["standard_error"]).mean(),
             "held_out_covered": (
                 (halves["held_out_reference"] - halves["held_out"]).abs() <= 1.96 * halves["held_out_error"]
             ).mean(),
@@ -120,6 +121,7 @@ def coverage(
 ) -> pd.DataFrame:
     """How often a converged estimate +- 1.96 standard errors holds the value at eight times the effort.
 
+    `covered_by_t` uses 2.36 standard errors, as the intervals of a comparison of one person do.
     `factor_for_95%` fits `sampling.RUGGED_ERROR_FACTOR`, and `largest_missed_peak` fits `groups.MISSED_PEAK`. Verdicts
     are those about one person. A person takes about 20 CPU seconds.
     """

@@ -175,8 +175,8 @@ def test_no_model_is_most_frequent_through_unconverged_estimates():
     [
         ([2.0], "b", ["unresolved: a peak may be missed"] * 2),
         ([2.0], "a", ["resolved", "unresolved: a peak may be missed"]),
-        ([7.0], "b", ["resolved"] * 2),
-        (STEADY, "b", ["resolved"] * 2),
+        ([11.0], "b", ["resolved"] * 2),
+        (2 * STEADY, "b", ["resolved"] * 2),
     ],
 )
 def test_a_verdict_survives_one_missed_peak(gaps, rugged, verdicts):
