@@ -25,8 +25,6 @@ from amplearn.core.progress import notify
 FORMAT_VERSION = 2
 JOURNAL, LEDGER, PAGE = "journal.sqlite", "jobs.sqlite", "report.html"
 _RECORD, _LOCK = "run.json", ".lock"
-# The settings that format 1 lacks, with the values that its runs had.
-_ADDED_SETTINGS: dict[str, object] = {"discount": 0.99, "critic_rate": 0.2, "step_size": 0.15, "dephasing": 0.0}
 _PACKAGES = "amplearn", "numpy", "scipy", "numba", "pandas", "qiskit", "qiskit-aer", "qiskit-ibm-runtime"
 
 
@@ -64,8 +62,9 @@ def _from_format_1(stored: dict[str, Any], asked: Mapping[str, object], finished
     """The settings of a folder of format 1 in today's terms, as far as the `asked` ones have them."""
     tasks = str([stored.get("task"), stored.get("vary")])
     episodic = "max_steps" in stored or "grid" in tasks or "gym:" in tasks
-    added = _ADDED_SETTINGS | {"masks": False, "rule": "paper" if episodic else None}
-    added["definitions"] = asked.get("definitions")  # the journal checks each model by itself
+    added = {"dephasing": 0.0, "masks": False, "rule": "paper" if episodic else None}  # what its runs had
+    # Its runs had no critic, and the journal checks each model's definition by itself.
+    added |= {name: asked.get(name) for name in ("discount", "critic_rate", "step_size", "definitions")}
     if not finished:  # it did not record the user's code; a ledger checks each problem, and nothing else is reused
         added["code"] = asked.get("code")
     renamed = {"effort" if name == "budget" else name: value for name, value in stored.items()}
