@@ -100,7 +100,7 @@ def test_a_frozen_agent_plays_its_policy_and_keeps_it():
 
 def test_all_checkpoints_are_measured_in_one_job():
     run = learn("hopping", "invasion", agents=3, trials=12, checkpoints=[0, 4], seed=1)
-    found = measure(run, backend=get_backend("fake:fez"), seed=1)
+    found = measure(run, backend=get_backend("fake:fez", noise="calibration"), seed=1)
     assert (found.check.device.jobs, found.summary["checkpoint"].tolist()) == (1, [0, 4, 12])
     exact = [agent.policy() for agent in (*run.checkpoints.values(), run.agent)]
     assert_allclose(found.policies["exact"], np.ravel(exact))
