@@ -1,11 +1,13 @@
 """Look-ahead: jobs and QPU seconds of whole learning curves, through IBM's client and the loopback stand-in.
 
-`python -m benchmarks.look_ahead [NAME ...]` runs the commands. `... agents` and `... constants` use a fake device.
+`python -m benchmarks.look_ahead [NAME ...]` runs the commands. The names `agents`, `prices` and `constants` make
+other tables, on a fake device.
 """
 
 import contextlib
 import io
 import os
+import re
 import sys
 import tempfile
 import time
@@ -17,6 +19,7 @@ from amplearn.agents import Plan, train_all
 from amplearn.agents.look_ahead import jobs
 from amplearn.backends import get_backend
 from amplearn.backends.device.run import DeviceRun
+from amplearn.core.errors import Stopped
 from amplearn.experiments.cli import main
 
 WALKS = "sweep --vary agent=hopping,controlled --vary damping=0.01,0.1,0.5 --agents 20 --trials 200 --table curve"
@@ -50,7 +53,7 @@ CONSTANTS = {"SIMULATED_TRIALS": (1000, 16_000), "WINDOW": (3, 10), "URGENCY": (
 @contextlib.contextmanager
 def watched():
     """Collect the CPU seconds of planning each real job, and the price and CPU seconds of each dry run."""
-    planning, prices = [], []
+    planning, priced = [], []
     plan, authorise, start = jobs.LookAhead._plan, DeviceRun._authorise, time.process_time()
 
     def timed(ahead, waiting):
@@ -61,11 +64,11 @@ def watched():
 
     def noted(run, cost, lines=None):
         if lines:
-            prices.append((cost.jobs, cost.seconds, time.process_time() - start))
+            priced.append((cost.jobs, cost.seconds, time.process_time() - start))
         authorise(run, cost, lines)
 
     with mock.patch.object(jobs.LookAhead, "_plan", timed), mock.patch.object(DeviceRun, "_authorise", noted):
-        yield planning, prices
+        yield planning, priced
 
 
 def through_the_client(name, seed=1):
@@ -78,14 +81,14 @@ def through_the_client(name, seed=1):
         tempfile.TemporaryDirectory() as folder,
         contextlib.redirect_stdout(said),
         contextlib.redirect_stderr(said),
-        watched() as (planning, prices),
+        watched() as (planning, priced),
     ):
         status = main([*command.split(), "--backend", "ibm:ibm_fez", "--seed", str(seed), "--out", folder])
     server.shutdown()
     if status > 1:
         raise RuntimeError(said.getvalue())
     row = {"run": name, "jobs trial by trial": alone, "jobs": len(server.jobs), "QPU seconds": server.spent}
-    row |= dict(zip(("priced jobs", "priced seconds", "pricing, CPU s"), prices[0], strict=True))
+    row |= dict(zip(("priced jobs", "priced seconds", "pricing, CPU s"), priced[0], strict=True))
     row |= {"planning a job, CPU s": sum(planning) / len(planning), "longest": max(planning)}
     print(row, file=sys.stderr)
     return row
@@ -121,11 +124,25 @@ def constants():
     return pd.DataFrame(rows)
 
 
+def prices():
+    """The dry run's price and range beside what a fake device then spends: hopping, 20 learners x 200 trials."""
+    rows = []
+    for seed, damping in enumerate([0.01, 0.1, 0.1, 0.5] * 3):
+        plans = [Plan.of("hopping", "invasion", damping=damping, agents=20, trials=200, seed=seed)]
+        try:
+            train_all(plans, get_backend("fake:fez", dry_run=True))
+        except Stopped as price:
+            found = re.search(r"QPU seconds +([\d.]+).* (\d+) to (\d+) QPU", str(price), re.DOTALL)
+        row = dict(zip(("price", "from", "to"), map(float, found.groups()), strict=True))
+        rows.append({"damping": damping} | row | {"spent": on_a_fake_device(plans)["QPU seconds"]})
+    return pd.DataFrame(rows)
+
+
 def run(names=tuple(COMMANDS)):
     return pd.DataFrame(map(through_the_client, names))
 
 
 if __name__ == "__main__":
     names = sys.argv[1:] or list(COMMANDS)
-    tables = {"agents": agents, "constants": constants}
-    print((tables[names[0]]() if names[0] in tables else run(names)).round(1).to_string(index=False))
+    tables = {"agents": agents, "constants": constants, "prices": prices}
+    print((tables[names[0]]() if names[0] in tables else run(names)).round(2).to_string(index=False))
