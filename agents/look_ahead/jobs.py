@@ -23,7 +23,7 @@ from amplearn.core.checks import Floats, Integers
 from amplearn.core.progress import notify
 from amplearn.qcircuits import Problem
 
-# These steer effort only. `python -m benchmarks.look_ahead constants` shows how little the cost depends on them.
+# These change no result. `python -m benchmarks.look_ahead constants` shows how the cost depends on them.
 SIMULATED_TRIALS = 4000  # for one job of one plan, which takes about a second
 WINDOW = 5.0  # no learner is served further ahead of its slowest than this many jobs' progress
 URGENCY = 4.0  # how strongly the learners that are behind are favoured

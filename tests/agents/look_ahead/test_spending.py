@@ -61,6 +61,24 @@ def test_an_interrupted_run_plans_no_job_anew_and_pays_for_none_twice(ibm, monke
     assert backend.spent == pytest.approx(ibm.spent)
 
 
+@pytest.mark.parametrize(
+    ("command", "most"),
+    [
+        ("learn --agent grover --task iowa --no-controls", 6),
+        ("sweep --vary agent=hopping,controlled --vary decay=0,0.5", 8),
+        ("reproduce ps-interaction --pairs controlled:controlled --modes 1 --rules default", 8),
+    ],
+)
+def test_commands_take_a_fraction_of_their_jobs(ibm, amplearn, monkeypatch, command, most):
+    """Trial by trial they take 12, 48 and 24."""
+    monkeypatch.setattr("amplearn.core.report.Report.figure", lambda *_, **__: None)
+    status, _, said = amplearn(
+        *command.split(), "--agents", 4, "--trials", 12, "--seed", 1, "--backend", "ibm:ibm_small"
+    )
+    assert status == 0, said
+    assert len(ibm.jobs) <= most
+
+
 def test_a_failed_job_is_sent_again_from_its_plan_after_a_recalibration(ibm):
     def fail(serve):
         answer = serve()
@@ -90,7 +108,7 @@ def numbers(text):
 
 
 def test_the_price_has_a_range_and_the_cost_trial_by_trial():
-    plans = [Plan.of("hopping", "invasion", agents=6, trials=60, damping=0.1, seed=1)]
+    plans = [Plan.of("controlled", "invasion", agents=6, trials=60, damping=0.5, seed=1)]
     lines, device = price(plans), get_backend("fake:fez")
     train_all(plans, device)
     seconds, (_, _, low, high, _) = numbers(lines["QPU seconds"])[0], numbers(lines["range"])
