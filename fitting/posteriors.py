@@ -165,9 +165,12 @@ def posterior_settings(
 
 def _summary(model: Model, sampled: Posterior) -> pd.DataFrame:
     """One person's rows of `Posteriors.people`."""
-    draws = gather(model, sampled.draws)[:, model.free]
-    table = pd.DataFrame(summarise(draws), columns=SUMMARY)
-    errors = pd.DataFrame(sampled.monte_carlo_error(summarise, draws), columns=SUMMARY)
+
+    def statistic(draws: Floats) -> Floats:  # gathered for each subset, since the angles' centre can be unsure too
+        return summarise(gather(model, draws)[:, model.free])
+
+    table = pd.DataFrame(statistic(sampled.draws), columns=SUMMARY)
+    errors = pd.DataFrame(sampled.monte_carlo_error(statistic), columns=SUMMARY)
     # An end jumps when a far mode holds about 2.5%, however well the evidence is known.
     unsure = errors[["lower", "upper"]].max(axis=1) > _END_ERROR * (table["upper"] - table["lower"])
     table.insert(0, "parameter", np.array(model.names)[model.free])
