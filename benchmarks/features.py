@@ -125,7 +125,7 @@ FEATURES = [
     _study("ps-reflecting", "ps_reflecting", "deliberations", "deliberations", 400, 4000),
     _study("trotter", "trotter_error", "problems", "problems", 10, 100),
     _study("hybrid", "hybrid_learning", "agents", "learners", 4, 40),
-    _study("gym", "gym_comparison", "agents", "learners", 4, 10),
+    _study("gym", "gym_comparison", "episodes", "episodes", 3, 10),
     _on_people("replay: aer", 5, 50, "experiments.replay(DATA, FITS)", "replay DATA --params FITS"),
     _on_people(
         "replay: fake:fez",
@@ -167,8 +167,8 @@ FEATURES = [
         "validate noise: 2 models",
         1,
         2,
-        f"fitting.noise_control(DATA, {PAIR}, seed=seed)",
-        f"validate noise DATA {PAIR_FLAGS}",
+        f"fitting.noise_control(DATA, {PAIR}, scheme=1, seed=seed)",
+        f"validate noise DATA {PAIR_FLAGS} --scheme 1",
     ),
 ]
 

@@ -50,7 +50,7 @@ class Case(NamedTuple):
             return ["qiskit"] if backend == "aer" else ["qulacs", "pennylane", "numpy"]
         if backend == "reference":
             return ["qutip", "dynamiqs", "numpy"]
-        wide = self.size * (1 + (self.kind == "opened")) > 4  # JAX takes many minutes to compile these
+        wide = self.size * (1 + (self.kind == "opened")) > 4  # PennyLane is left out from 16 qubits of state
         return ["qiskit", "qulacs"] if wide else ["qiskit", "qulacs", "pennylane"]
 
 
