@@ -263,7 +263,7 @@ class Agent(Stateful, ABC):
         return agent
 
     def survey(self, runner: Runner, percepts: ArrayLike | None = None, allowed: ArrayLike | None = None) -> Floats:
-        """Show each percept to a frozen copy, with one call of `runner` at most. See `policy` for the rest."""
+        """Return `policy(percepts, allowed)` as a frozen copy gives it, with a call of `runner` for each percept."""
         self._require_started()
         agent, spaces = self.resume(self.spaces, runner, seed=0, frozen=True), self.spaces
         shown = (
@@ -305,13 +305,13 @@ class Agent(Stateful, ABC):
         """
         return Agent.survey(self, Runner(seed=0), percepts, allowed)
 
-    def problems(self, percepts: ArrayLike | None = None) -> list[Problem]:
+    def problems(self, percepts: ArrayLike | None = None, allowed: ArrayLike | None = None) -> list[Problem]:
         """The problems whose outcomes are the policy. `measure_policies` runs them on a backend.
 
         Parameters
         ----------
-        percepts
-            The percepts to show. By default all.
+        percepts, allowed
+            As for `policy`.
 
         Returns
         -------
@@ -321,7 +321,7 @@ class Agent(Stateful, ABC):
         problems: list[Problem] = []
         runner = Runner(seed=0)
         runner.prefetched = lambda problem, learners: problems.append(problem)
-        Agent.survey(self, runner, percepts)
+        Agent.survey(self, runner, percepts, allowed)
         return problems
 
     def save(self, path: str | os.PathLike[str]) -> Path:

@@ -90,10 +90,16 @@ class Learner:
             self.agent = make_agent(agent, **options)
             self.agent.reset(spaces, 1, runner, agent_rng)
         self._last: tuple[Integers, Integers] | None = None
+        met = getattr(trained, "continuation", {}).get("met")  # the open actions that `learn` has noted
+        self._needs_mask = masks and met is not None and bool((met.any(axis=1) != met.all(axis=1)).any())
 
     def _shown(self, observation: Any, info: Mapping[str, Any] | None, ended: bool = False) -> tuple[Integers, Any]:
         percept = np.array([self._coding.percept(observation)])
         allowed = self._coding.allowed(self._env, observation, info, ended)
+        if allowed is None and info is None and self._needs_mask:
+            raise InputError(
+                "This agent was trained with action masks. Give `info` too, or masks=False to ignore them."
+            )
         return percept, None if allowed is None else allowed[None]
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
@@ -193,6 +199,7 @@ def measure_policies(
     backend: str | Backend = "reference",
     *,
     percepts: ArrayLike | None = None,
+    allowed: ArrayLike | None = None,
     shots: int | None = None,
     seed: Seed = None,
 ) -> Policies:
@@ -208,6 +215,8 @@ def measure_policies(
         A backend or its name.
     percepts
         The percepts to show. By default all.
+    allowed
+        The open actions of each, shape (percepts, actions). By default all.
     shots
         For each circuit. By default 1,024 on a device, and exact probabilities on a simulator.
     seed
@@ -224,16 +233,16 @@ def measure_policies(
         raise InputError("The agents must have the same numbers of learners, percepts and actions.")
     run = Run.of(get_backend(backend))
     shots = DEVICE_SHOTS if shots is None and run.is_device else shots
-    problems = [problem for agent in agents for problem in Agent.problems(agent, percepts)]
+    problems = [problem for agent in agents for problem in Agent.problems(agent, percepts, allowed)]
     with advising(agents):
         results = run.decide_all(problems, shots, seed) if problems else []
-    exact = np.array([Agent.policy(agent, percepts) for agent in agents])
+    exact = np.array([Agent.policy(agent, percepts, allowed) for agent in agents])
     measured, error, remaining = np.empty_like(exact), np.zeros_like(exact), iter(results)
     for place, agent in enumerate(agents):
         errors: list[Floats] = []
         runner = Runner(seed=0)
         runner.prefetched = functools.partial(_answer, remaining, errors)
-        measured[place] = Agent.survey(agent, runner, percepts)
+        measured[place] = Agent.survey(agent, runner, percepts, allowed)
         for percept, circuits in enumerate(errors):  # a learner may have several tries, or two states an action
             error[place, :, percept] = np.linalg.norm(circuits.reshape(agent.agents, -1, exact.shape[-1]), axis=1)
     return Policies(measured, error, exact, CrossCheck.merge([result.check for result in results]))

@@ -51,10 +51,13 @@ TASKS: dict[str, type[Task]] = {
 _Part = TypeVar("_Part", Agent, Task)
 
 
-def _from_file(path: str, name: str, base: type[_Part]) -> type[_Part]:
+def _from_file(path: str, name: str, *bases: type) -> Any:
     found = run_file(path, name).items()
-    classes = {key: value for key, value in found if isinstance(value, type) and issubclass(value, base)}
-    return look_up(f"{base.__name__} in {path}:", name, {k: v for k, v in classes.items() if not inspect.isabstract(v)})
+    classes = {key: value for key, value in found if isinstance(value, type) and issubclass(value, bases)}
+    usable = {key: value for key, value in classes.items() if not inspect.isabstract(value)}
+    if not usable:
+        raise InputError(f"{path} defines no {' or '.join(base.__name__ for base in bases)}, so it has no {name}.")
+    return look_up(f"{bases[0].__name__} in {path}:", name, usable)
 
 
 def _class_and_options(given: str | _Part, base: Any, known: Mapping[str, type[_Part]]) -> tuple[type[_Part], Any]:
@@ -68,7 +71,10 @@ def _class_and_options(given: str | _Part, base: Any, known: Mapping[str, type[_
     if given.startswith("gym:"):
         return look_up(kind, "gym:ID", known), {"env": given.removeprefix("gym:")}
     path, _, name = given.rpartition(":")
-    return _from_file(path, name, base) if path.endswith(".py") else look_up(kind, given, known), {}
+    if not path.endswith(".py"):
+        return look_up(kind, given, known), {}
+    found = _from_file(path, name, base, gymnasium.Env) if base is Task else _from_file(path, name, base)
+    return (known["gym:ID"], {"env": found}) if issubclass(found, gymnasium.Env) else (found, {})
 
 
 def name_of(given: str | Agent | Task) -> str:

@@ -8,6 +8,7 @@ import functools
 import inspect
 import json
 import os
+import random
 import zipfile
 import zlib
 from collections import defaultdict, deque
@@ -115,6 +116,10 @@ class Capture:
             return {"type": "scalar", "value": np.array(value)}
         if isinstance(value, np.random.Generator):
             return {"type": "generator", "value": value.bit_generator.state}
+        if isinstance(value, np.random.RandomState):
+            return {"type": "RandomState", "value": self.value(value.get_state(legacy=False), where)}
+        if type(value) is random.Random:
+            return {"type": "Random", "value": self.value(value.getstate(), where)}
         if type(value) in (list, deque, *_CONTAINERS.values()):
             items = [self.value(item, f"{where}[{place}]") for place, item in enumerate(value)]
             if type(value) is deque:
@@ -148,6 +153,14 @@ def restore(state: Any, current: Any, where: str, *, foreign: bool = False) -> A
         if type(getattr(current, "bit_generator", None)).__name__ != value["bit_generator"]:
             current = np.random.Generator(getattr(np.random, value["bit_generator"])())
         current.bit_generator.state = value
+        return current
+    if kind == "RandomState":
+        current = current if isinstance(current, np.random.RandomState) else np.random.RandomState()
+        current.set_state(restore(value, None, where))
+        return current
+    if kind == "Random":
+        current = current if isinstance(current, random.Random) else random.Random()
+        current.setstate(restore(value, None, where))
         return current
     if kind == "deque":
         return deque(restore(value, None, where, foreign=foreign), state["maxlen"])

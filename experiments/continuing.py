@@ -17,16 +17,17 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from amplearn.agents.base import Agent, agent_file
+from amplearn.agents.base import Agent, Random, agent_file
 from amplearn.agents.plans import Plan, Trainer, Training
 from amplearn.agents.registry import AGENTS, TASKS, load_agent, name_of
 from amplearn.agents.runner import Runner
 from amplearn.agents.state import Capture, StateError, restore
-from amplearn.agents.tasks.base import Task
+from amplearn.agents.tasks.base import EpisodicTask, Task
 from amplearn.agents.tasks.gym import GymTask
 from amplearn.backends import Backend
-from amplearn.core.checks import Seed, count, option_values
+from amplearn.core.checks import Booleans, Integers, Seed, count, option_values
 from amplearn.core.errors import InputError
+from amplearn.core.progress import notify
 from amplearn.core.user_code import digest
 
 MAX_CHECKPOINTS = 100
@@ -37,6 +38,18 @@ AgentSource: TypeAlias = str | os.PathLike[str] | Agent | Training
 def note_of(agent: Agent | None) -> dict[str, Any]:
     """Return what `learn` noted about an agent's training, which is empty if it did not train it."""
     return dict(getattr(agent, "continuation", {}))
+
+
+def percepts_met(agent: Agent) -> tuple[Integers, Booleans | None]:
+    """Return the percepts that an agent has met, and the actions that were last open in each, (percepts, actions).
+
+    In a task without episodes, or if `learn` did not train it, those are all percepts and None.
+    """
+    met = note_of(agent).get("met")
+    if met is None:
+        return np.arange(agent.spaces.percepts), None
+    percepts = np.flatnonzero(met.any(axis=1))
+    return percepts, None if met[percepts].all() else met[percepts]
 
 
 def trained_agent(source: AgentSource, kind: str | None = None) -> Agent:
@@ -65,6 +78,8 @@ def _task_of(agent: str | Agent, options: dict[str, Any]) -> tuple[str, dict[str
     """The task that an agent was trained on, and its options beneath the given ones."""
     note = note_of(agent) if isinstance(agent, Agent) else {}
     if not note:
+        if isinstance(agent, str) and agent not in AGENTS and ":" not in agent:
+            raise InputError(f'There is no agent, file or run folder "{agent}". The agents are: {", ".join(AGENTS)}.')
         raise InputError("Name a task, such as invasion. Only an agent that `learn` has trained knows its own.")
     name, own = note["task"], note["options"]
     # Gymnasium would import the module of an id such as "module:Lake-v0", and a file must never make code run.
@@ -79,7 +94,7 @@ def _task_of(agent: str | Agent, options: dict[str, Any]) -> tuple[str, dict[str
 
 
 def _task_digest(task: Task) -> str:
-    return digest(name_of(task), option_values(task))
+    return digest(name_of(task), option_values(task), Plan(Random(), task, 1, 1).code())
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +132,8 @@ class LearningPlan(Plan):
         if task is None:
             task, options = _task_of(agent, options)
         plan = cls.of(agent, task, seed=seed, **options)
+        if plan.start is not None and isinstance(plan.task, GymTask):
+            plan = dataclasses.replace(plan, task=plan.task.binned_like(plan.start.spaces))
         if plan._can_go_on(seed):
             plan = dataclasses.replace(plan, goes_on=True, seed=note_of(plan.start)["seed"])
         if plan.goes_on and plan.episodes is None and plan.before("trials") + plan.trials > plan.task.max_trials:
@@ -134,7 +151,10 @@ class LearningPlan(Plan):
 
     def _can_go_on(self, seed: Seed) -> bool:
         note = note_of(self.start)
-        if not note or self.frozen or seed not in (None, note["seed"]) or note["digest"] != _task_digest(self.task):
+        if not note or self.frozen or seed not in (None, note["seed"]):
+            return False
+        if note["digest"] != _task_digest(self.task):
+            notify("The task, its options or its code are not those of the training, so its worlds start afresh.")
             return False
         return note["worlds"] is not None
 
@@ -182,6 +202,10 @@ class _Trainer(Trainer):
         self._kept: dict[str, Any] = {}
         self._first = plan.before(plan.unit)
         self._backend = backend.name
+        self._met: Booleans | None = None  # (percepts, actions): what was open; nothing, where it was never shown
+        if isinstance(plan.task, EpisodicTask):
+            shape, earlier = (plan.task.spaces.percepts, plan.task.spaces.actions), note_of(plan.start).get("met")
+            self._met = np.zeros(shape, dtype=bool) if earlier is None else earlier.copy()
         if plan.goes_on:
             self._go_on(note_of(plan.start))
         self._keep()
@@ -207,19 +231,22 @@ class _Trainer(Trainer):
             self._kept[str(position)] = self.ensemble.agent.get_state()
 
     def step(self) -> None:
+        if self._met is not None:
+            task = self.ensemble.task
+            self._met[task.percept] = True if task.allowed is None else task.allowed
         super().step()
         if self.plan.checkpoints:
             self._keep()
 
     def unwatched_trials(self) -> int:
-        return 0 if self.plan.checkpoints else self.plan.trials - self.ensemble.trial
+        return 0 if self.plan.checkpoints or self._met is not None else self.plan.trials - self.ensemble.trial
 
     def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"checkpoints": dict(self._kept)}
+        return super().get_state() | {"checkpoints": dict(self._kept), "met": copy.copy(self._met)}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self._kept = dict(state["checkpoints"])
+        self._kept, self._met = dict(state["checkpoints"]), state["met"]
 
     def _worlds(self) -> dict[str, Any] | None:
         """The state of the worlds, with the episodes that some learners have completed beyond the rest."""
@@ -249,6 +276,7 @@ class _Trainer(Trainer):
             "task": name_of(plan.task),
             "options": options,
             "digest": _task_digest(plan.task),
+            "met": self._met,
             "worlds": None,
         }
 

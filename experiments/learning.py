@@ -12,6 +12,7 @@ import pandas as pd
 from amplearn.agents.base import AGENT_FILE, Agent, Random
 from amplearn.agents.critic import CriticAgent
 from amplearn.agents.driver import identity_of, train_all
+from amplearn.agents.grover import Dong
 from amplearn.agents.hybrid import Hybrid
 from amplearn.agents.plans import Training
 from amplearn.agents.projective.walks import Hopping
@@ -137,6 +138,10 @@ class Learning(CheckpointedTraining, Reported):
             rule = "the critic" if self.agent.uses_critic else "the rule of its paper"
             star = isinstance(self.agent, Hopping) and self.agent.uses_star
             report.text(f"The agent learns by {rule}{', and walks on the edges of its percept alone' if star else ''}.")
+        if isinstance(self.agent, Dong) and (self.agent.marked < 0).all():
+            report.finding(
+                "No action was amplified: Dong et al.'s rule learns nothing while r + V(s') is negative.", "bad"
+            )
         report_policy(report, self.agent, self.task, len(self.curve))
         if self.problem is None:
             report.text("This agent ran no circuit, whatever the backend.")
@@ -176,7 +181,8 @@ class Learning(CheckpointedTraining, Reported):
         if self.problem is not None:
             are_actions = self.problem.actions == self.task.spaces.actions and not isinstance(self.agent, Hybrid)
             names = action_names(self.task) if are_actions else None
-            report_circuit(report, self.problem, self.backend, suffix, actions=names)
+            percepts = ["percept"] if isinstance(self.agent, Hopping) and self.agent.uses_star else None
+            report_circuit(report, self.problem, self.backend, suffix, percepts=percepts, actions=names)
 
 
 def run_settings(plan: LearningPlan, *, look_ahead: bool) -> dict[str, Any]:

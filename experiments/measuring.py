@@ -19,7 +19,7 @@ from amplearn.core.errors import InputError
 from amplearn.core.figures import band, distinct, literal, marked, panels
 from amplearn.core.report import Origin, Report, Reported
 from amplearn.core.user_code import digest
-from amplearn.experiments.continuing import AgentSource, note_of, trained_agent
+from amplearn.experiments.continuing import AgentSource, note_of, percepts_met, trained_agent
 from amplearn.experiments.learning import CHECKPOINT_FILE, Learning, first_learners
 from amplearn.experiments.reports.circuits import known_seed, origin_of, report_backend, report_check, report_circuit
 
@@ -185,7 +185,8 @@ def measure(
     agents
         Measure only the first so many learners.
     percepts
-        The percepts to show. By default all.
+        The percepts to show. By default all, or in a task with action masks those that the training met. Each is
+        shown with its last mask.
     backend
         A backend or its name.
     shots
@@ -207,7 +208,13 @@ def measure(
     chosen = checkpoints_of(agent, checkpoints, agents)
     last, run = chosen[max(chosen)], Run.of(get_backend(backend))
     given = None if percepts is None else indices("percepts", list(percepts), last.spaces.percepts).tolist()
-    shown = list(range(last.spaces.percepts)) if given is None else given
+    met, masks = percepts_met(last)
+    shown = (list(range(last.spaces.percepts)) if masks is None else met.tolist()) if given is None else given
+    allowed = None
+    if masks is not None:  # each percept is shown with the actions that were open in training
+        allowed = np.ones((last.spaces.percepts, last.spaces.actions), dtype=bool)
+        allowed[met] = masks
+        allowed = allowed[shown]
     size = len(chosen) * last.agents * len(shown) * last.spaces.actions
     count("checkpoints x agents x percepts x actions", size, maximum=MAX_PROBABILITIES)
     if not Agent.problems(last, shown[:1]):
@@ -215,6 +222,6 @@ def measure(
             f"The {name_of(last)} agent has no circuit for its policy. See agent.policy() for the exact one."
         )
     seed, shots = known_seed(run, seed), DEVICE_SHOTS if shots is None and run.is_device else shots
-    found = measure_policies(list(chosen.values()), run, percepts=shown, shots=shots, seed=seed)
+    found = measure_policies(list(chosen.values()), run, percepts=shown, allowed=allowed, shots=shots, seed=seed)
     origin = origin_of("measure", measure_settings(chosen, given), run, shots, seed)
     return Measured(*_tables(found, list(chosen), shown), found.check, last, run, origin)

@@ -15,6 +15,7 @@ from amplearn.agents.tasks.base import LOST, Outcome, Spaces
 from amplearn.core.checks import Booleans, Floats, Integers, Seed, count, number, one_of, sizes
 from amplearn.core.errors import InputError
 
+_TAGGED_SHARE = 0.01  # of the critic's step size, which its error must pass for a tag
 EPISODE_FADING = 0.1
 
 
@@ -107,8 +108,10 @@ class ProjectiveAgent(CriticAgent):
         edges = self.memory.used(percept, action, self.rng, self.fixed_draws)
         self.memory.update(edges, outcome, damping=self.damping, fading=self._fading(outcome), floor=self.floor)
         if self._reads_tags:
+            # A value that rises to its limit leaves the critic's error above 0 for ever, which would keep the tag.
+            least = _TAGGED_SHARE * self.step_size if self.uses_critic else 0
             acted = np.flatnonzero(action != LOST)
-            self.tags[acted, percept[acted], action[acted]] = outcome.reward[acted] > 0
+            self.tags[acted, percept[acted], action[acted]] = outcome.reward[acted] > least
 
     def _fading(self, outcome: Outcome) -> float:
         if self.fading is not None:

@@ -122,12 +122,18 @@ def step_env(env: Env, action: Any) -> tuple[Any, Any, Any, Any, Any]:
     try:
         observation, reward, terminated, truncated, info = env.step(action)
     except ValueError as error:  # raised here, or by the first wrapper that takes the values apart
-        if "(expected 5, got 4)" not in str(error):
+        if "values to unpack (expected 5" not in str(error):
             raise
+        if "got 4)" not in str(error):
+            raise InputError(
+                "The environment's step must return (observation, reward, terminated, truncated, info)."
+            ) from None
         raise InputError(
             "The environment's step returns four values, as in the old Gym interface. "
             "It must return (observation, reward, terminated, truncated, info)."
         ) from None
+    if type(reward) not in (float, int) and np.ndim(reward):
+        raise InputError(f"The environment's reward must be one number, but has shape {np.shape(reward)}.")
     return observation, reward, terminated, truncated, info
 
 
@@ -170,6 +176,7 @@ class Coding:
             known = [size for size, feature in zip(like.percept_shape, features, strict=True) if feature.boxed]
             bins, bounds = known if bins is None else bins, like.bounds if bounds is None else bounds
         self._features = self._binned(env, features, bins, bounds)
+        self.bins = [feature.size for feature in self._features if feature.boxed]
         ranges = tuple((feature.low, feature.high) for feature in self._features if feature.boxed)
         self.spaces = Spaces(tuple(feature.size for feature in self._features), self._action_shape, True, ranges)
         name = "The number of percepts x actions" + (", which fewer bins would lower," if ranges else "")

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
@@ -101,6 +101,14 @@ class GymTask(EpisodicTask):
         gymnasium.Env
         """
         return copied(self._make()) if self._shared else self._make()
+
+    def binned_like(self, trained: Spaces) -> "GymTask":
+        """Return this task with the bins of a trained agent's spaces, `trained`, where it has none of its own."""
+        if self.spaces == trained or not trained.bounds:
+            return self
+        with self.make() as sample:
+            coding = Coding(sample, self.masks, self.bins, self.bounds, like=trained)
+        return replace(self, bins=coding.bins, bounds=coding.spaces.bounds)
 
     def _separate(self, agents: int) -> Iterator[Env]:
         taken: dict[int, object] = {}

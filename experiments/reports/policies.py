@@ -14,6 +14,7 @@ from amplearn.agents.tasks.iowa import Iowa
 from amplearn.core.checks import Floats, Integers
 from amplearn.core.figures import COLOURS, panels
 from amplearn.core.report import Report
+from amplearn.experiments.continuing import percepts_met
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -147,11 +148,11 @@ def _has_small_graph(agent: ProjectiveAgent) -> bool:
     return 0 < len({*source[made], *target[made]}) <= _CLIPS_SHOWN
 
 
-def policy_figure(agent: Agent, task: Task, policy: Floats) -> tuple["Figure", str]:
-    """Return the picture that suits the task, and its caption. `policy` is (learners, first percepts, actions)."""
+def policy_figure(agent: Agent, task: Task, policy: Floats, percepts: Integers) -> tuple["Figure", str]:
+    """Return the picture that suits the task, and its caption. `policy` is (learners, percepts, actions)."""
     names, layout = action_names(task) or [str(action) for action in range(policy.shape[2])], task.grid_layout()
     mean = f"Mean policy of {len(policy)} learners" if len(policy) > 1 else "Policy"
-    if layout is not None and layout.percepts.max() < policy.shape[1]:
+    if layout is not None and len(percepts) == agent.spaces.percepts:
         rows, columns = layout.cells.shape
         figure, axes = panels(1, 2, size=(4.8, min(4.8 * rows / columns, 3.6) + 0.4))
         values = agent.critic.values if isinstance(agent, CriticAgent) and agent.uses_critic else None
@@ -164,12 +165,12 @@ def policy_figure(agent: Agent, task: Task, policy: Floats) -> tuple["Figure", s
         return figure, caption + ("" if values is None else " The bluer a cell, the more the critic expects from it.")
     graph = agent if isinstance(agent, ProjectiveAgent) and _has_small_graph(agent) else None
     figure, axes = panels(1, 1 if graph is None else 2, size=(4.4, 3.0 if policy.shape[1] <= 8 else 4.2))
-    caption = "The exact probability of each action at the end, were all actions open."
+    caption = "The exact probability of each action at the end."
     if policy.shape[1] == 1:
         draw_bars(axes[0], policy[:, 0], names)
         caption += " Each dot is a learner."
     else:
-        draw_table(axes[0], policy.mean(axis=0), np.arange(policy.shape[1]), names)
+        draw_table(axes[0], policy.mean(axis=0), percepts, names)
     axes[0].set_title(mean, fontsize="medium")
     if graph is not None:
         draw_clips(axes[1], graph, names)
@@ -179,19 +180,28 @@ def policy_figure(agent: Agent, task: Task, policy: Floats) -> tuple["Figure", s
 
 def report_policy(report: Report, agent: Agent, task: Task, trials: int) -> None:
     """Add the picture and the table of what `agent` has learnt. It takes no longer than the run's `trials` did."""
-    most = _MOST_PERCEPTS if task.grid_layout() else min(max(trials, _LEAST_PERCEPTS), _MOST_PERCEPTS)
-    percepts = min(agent.spaces.percepts, most)
-    learners = min(agent.agents, max(_MOST_ROWS // percepts, _LEAST_LEARNERS), 100)
+    met, allowed = percepts_met(agent)
+    most = min(max(trials, _LEAST_PERCEPTS), _MOST_PERCEPTS)
+    if task.grid_layout() and allowed is None and agent.spaces.percepts <= _MOST_PERCEPTS:
+        met, most = np.arange(agent.spaces.percepts), _MOST_PERCEPTS
+    percepts, allowed = met[:most], None if allowed is None else allowed[:most]
+    learners = min(agent.agents, max(_MOST_ROWS // len(percepts), _LEAST_LEARNERS), 100)
     try:
         some = agent if learners == agent.agents else Agent.take(agent, np.arange(learners))
-        policy = Agent.policy(some, np.arange(percepts))
+        policy = Agent.policy(some, percepts, allowed)
     except Exception as error:  # a user's agent need not be able to be copied, or to act on every percept
         report.text(f"The policy cannot be shown: {type(error).__name__}: {error}")
         return
-    figure, caption = policy_figure(some, task, policy)
-    if percepts < agent.spaces.percepts:
-        caption += f" Only the first {percepts} of {agent.spaces.percepts:,} percepts were looked at."
+    figure, caption = policy_figure(some, task, policy, percepts)
+    if allowed is not None:
+        caption += " Each percept is shown with its last action mask."
+    elif task.allowed is not None:
+        caption += " All actions are taken to be open."
+    if len(met) < agent.spaces.percepts:
+        caption += f" The training met {len(met):,} of {agent.spaces.percepts:,} percepts."
+    if len(percepts) < len(met):
+        caption += f" Only the first {len(percepts)} of {len(met):,} percepts were looked at."
     report.figure("policy", figure, caption)
-    index = pd.MultiIndex.from_product([range(size) for size in policy.shape[1:]], names=["percept", "action"])
+    index = pd.MultiIndex.from_product([percepts.tolist(), range(policy.shape[2])], names=["percept", "action"])
     table = pd.DataFrame({"probability": policy.mean(axis=0).ravel()}, index).reset_index()
     report.table("policy", table, f"The mean policy of learners 1 to {learners:,}.", rows=0)

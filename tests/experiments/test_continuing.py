@@ -1,13 +1,14 @@
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from amplearn.agents import load_agent
+from amplearn.agents import Learner, load_agent
 from amplearn.backends import get_backend
 from amplearn.core.errors import InputError
 from amplearn.experiments import evaluate, learn, measure
@@ -100,11 +101,11 @@ def test_a_frozen_agent_plays_its_policy_and_keeps_it():
 
 def test_all_checkpoints_are_measured_in_one_job():
     run = learn("hopping", "invasion", agents=3, trials=12, checkpoints=[0, 4], seed=1)
-    found = measure(run, backend=get_backend("fake:fez", noise="calibration"), seed=1)
+    found = measure(run, backend=get_backend("fake:fez"), seed=1)
     assert (found.check.device.jobs, found.summary["checkpoint"].tolist()) == (1, [0, 4, 12])
     exact = [agent.policy() for agent in (*run.checkpoints.values(), run.agent)]
     assert_allclose(found.policies["exact"], np.ravel(exact))
-    assert 1e-3 < (found.policies["measured"] - found.policies["exact"]).abs().max() < 0.1
+    assert 1e-3 < (found.policies["measured"] - found.policies["exact"]).abs().mean() < 0.05  # noise gives about 0.03
     assert found.summary["exact"].iloc[-1] == pytest.approx(exact[-1].max(axis=-1).mean())
 
 
@@ -165,3 +166,66 @@ def test_a_users_classes_are_named_again_since_a_saved_agent_holds_no_code(ample
     assert "--task FILE.py:Arms" in amplearn("evaluate", "first", *own[:2])[2]
     assert amplearn("learn", "--start", "first", *own, "--out", "second")[0] == 0
     assert pd.read_csv("second/curve.csv")["trial"].tolist() == [4, 5, 6]
+
+
+ENVIRONMENT = """
+import random
+import gymnasium, numpy as np
+
+class Steps(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(5), gymnasium.spaces.Discrete(3)
+
+    def __init__(self):
+        self.offset, self.old, self.plain = OFFSET, np.random.RandomState(0), random.Random(0)
+
+    def info(self):
+        return {"action_mask": np.array([1, 1, self.time == 2], dtype=np.int8)} if MASKS else {}
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return 0, self.info()
+
+    def step(self, action):
+        reward = self.offset + (action == self.time % 3) + NOISE * (self.old.rand() + self.plain.random())
+        self.time += 1
+        return self.time, reward, self.time == 4, False, self.info()
+"""
+
+
+def own_environment(folder, offset=0, noise=0, masks=False):
+    (folder / "own.py").write_text(f"OFFSET, NOISE, MASKS = {offset}, {noise}, {masks}" + ENVIRONMENT)
+    return f"{folder / 'own.py'}:Steps"
+
+
+def test_an_edited_environment_is_not_overwritten_by_its_saved_worlds(tmp_path):
+    trained = learn("grover", own_environment(tmp_path), agents=2, episodes=3, seed=1).agent
+    assert learn(trained, own_environment(tmp_path, offset=-50), episodes=3).episodes["total_reward"].max() < -190
+
+
+def test_an_environments_older_random_generators_go_on_too(tmp_path):
+    task = own_environment(tmp_path, noise=1)
+    path = learn("grover", task, agents=2, episodes=3, seed=1).agent.save(tmp_path / "agent.npz")
+    whole, second = learn("grover", task, agents=2, episodes=6, seed=1), learn(path, task, episodes=3)
+    assert_array_equal(second.episodes["total_reward"], whole.episodes["total_reward"][3:])
+
+
+def test_reflection_is_not_defeated_by_rewards_that_are_all_positive(tmp_path):
+    run = learn("reflecting", own_environment(tmp_path, offset=1), agents=5, episodes=300, seed=2)
+    assert (run.summary["total_reward"].item() - 4) / 4 > 0.8
+
+
+def test_reports_measurements_and_learners_keep_to_the_masks_of_the_training(tmp_path):
+    run = learn("grover", own_environment(tmp_path, masks=True), agents=2, episodes=5, seed=1, controls=False)
+    shown = pd.read_csv(run.save(tmp_path / "run") / "policy.csv").set_index(["percept", "action"])["probability"]
+    assert (shown.unstack()[2] > 0).to_dict() == {0: False, 1: False, 2: True, 3: False}
+    for agents in None, 1:
+        measured = measure(run, agents=agents).policies.query("action == 2").groupby("percept")["measured"].max()
+        assert (measured > 0).to_dict() == {0: False, 1: False, 2: True, 3: False}
+    with pytest.raises(InputError, match="trained with action masks"):
+        Learner(run.agent, run.task.make()).act(0)
+
+
+def test_a_saved_learner_keeps_its_bins():
+    env = gymnasium.make("CartPole-v1")
+    learner = Learner("grover", env, bins=[1, 1, 6, 6], seed=1)
+    assert evaluate(learner.agent, "gym:CartPole-v1", episodes=1).task.spaces.percepts == 36
