@@ -94,7 +94,7 @@ class Aer(Backend):
         checked_request(problem, shots)
         flat = problem.rows()
         self._require_room(flat)
-        exact = flat.outcomes()
+        exact = flat.outcomes() if problem.shape else problem.outcomes()[None]  # one walk has a quicker way
         parts = flat.plan(self.synthesis, exact)
         if self._noise and parts:
             places = (_simulation(part.template, DENSITY_MATRIX, self._noise).places for part in parts)
