@@ -143,7 +143,7 @@ def configure(agent: str | Agent, task: str | Task, **options: Any) -> tuple[Age
     return _new_agent(agent_class, agent_options, given), task_class(**task_options)
 
 
-def _descendants(kind: type) -> Iterator[type[Agent]]:
+def _descendants(kind: Any) -> Iterator[type[Agent]]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)

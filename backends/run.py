@@ -176,6 +176,13 @@ class Run(Backend):
     def circuit(self, problem: Problem) -> "QuantumCircuit":
         return self.backend.circuit(problem)
 
+    def examples(self, problem: Problem) -> dict[str, "QuantumCircuit"]:
+        """Return what a report shows for one problem: its "circuit" and, on a device, that circuit "compiled".
+
+        On IBM's devices they are those of the last problem of its kind that was sent, under that day's calibration.
+        """
+        return {"circuit": self.circuit(problem)}
+
     def record(self, results: Iterable[Result]) -> None:
         """Add the cross-checks of `results` to `check`. The run's own calls do so by themselves."""
         self._checks += [result.check for result in results if result.check is not None]

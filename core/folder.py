@@ -62,7 +62,7 @@ def _from_format_1(stored: dict[str, Any], asked: Mapping[str, object], finished
     """The settings of a folder of format 1 in today's terms, as far as the `asked` ones have them."""
     tasks = str([stored.get("task"), stored.get("vary")])
     episodic = "max_steps" in stored or "grid" in tasks or "gym:" in tasks
-    added = {"dephasing": 0.0, "masks": False, "rule": "paper" if episodic else None}  # what its runs had
+    added: dict[str, object] = {"dephasing": 0.0, "masks": False, "rule": "paper" if episodic else None}
     # Its runs had no critic, and the journal checks each model's definition by itself.
     added |= {name: asked.get(name) for name in ("discount", "critic_rate", "step_size", "definitions")}
     if not finished:  # it did not record the user's code; a ledger checks each problem, and nothing else is reused

@@ -132,8 +132,8 @@ def step_env(env: Env, action: Any) -> tuple[Any, Any, Any, Any, Any]:
             "The environment's step returns four values, as in the old Gym interface. "
             "It must return (observation, reward, terminated, truncated, info)."
         ) from None
-    if type(reward) not in (float, int) and np.ndim(reward):
-        raise InputError(f"The environment's reward must be one number, but has shape {np.shape(reward)}.")
+    if type(reward) not in (float, int) and (shape := np.asarray(reward).shape):
+        raise InputError(f"The environment's reward must be one number, but has shape {shape}.")
     return observation, reward, terminated, truncated, info
 
 

@@ -84,7 +84,7 @@ class JobPlan:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "JobPlan":
         """Undo `dataclasses.asdict`."""
-        return cls(**stored | {"blocks": [Block(**block) for block in stored["blocks"]]})
+        return replace(cls(**stored), blocks=[Block(**block) for block in stored["blocks"]])
 
     @property
     def rows(self) -> list[tuple[int, int]]:

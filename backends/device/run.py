@@ -87,6 +87,9 @@ class DeviceRun(Run):
         """
         return self.planner.compiled(self.backend.request(problem, None))
 
+    def examples(self, problem: Problem) -> dict[str, "QuantumCircuit"]:
+        return super().examples(problem) | {"compiled": self.compiled(problem)}
+
     def _start(self, requests: Sequence[Request], rng: np.random.Generator) -> Call:
         assert isinstance(self.backend, LocalDevice)
         return self.backend.execute(requests, self.book(requests), rng)

@@ -352,9 +352,13 @@ def _script_frame() -> FrameType | None:
         frame = frame.f_back
     if frame is None:
         return None
-    is_file = Path(frame.f_globals.get("__file__") or "").is_file()
-    is_command = sys.argv[:1] == ["-c"] and frame.f_back is None and not sys.flags.interactive
-    return frame if is_file or is_command else None
+    if Path(frame.f_globals.get("__file__") or "").is_file():
+        return frame
+    if "-c" not in sys.orig_argv or frame.f_code.co_filename != "<string>" or sys.flags.interactive:
+        return None
+    while frame.f_back:  # the program of `python -c` may have executed further text
+        frame = frame.f_back
+    return frame
 
 
 def script_calls() -> Calls:

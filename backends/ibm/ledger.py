@@ -258,7 +258,8 @@ class Ledger:
                 if number not in self._plans:
                     (text,) = database.execute("SELECT plan FROM jobs WHERE number = ?", [number]).fetchone()
                     self._plans[number] = JobPlan.from_dict(json.loads(text))
-                entry = Entry(*(number, *fields, self._plans[number]))
+                fields.append(self._plans[number])
+                entry = Entry(number, *fields)
                 entries.append(
                     dataclasses.replace(entry, state=State(entry.state), device=entry.device or first_device)
                 )

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import io
 import math
 import numbers
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from qiskit import QuantumCircuit, qpy
 from qiskit_ibm_runtime import QiskitRuntimeService
 
 from amplearn.backends.base import Backend, Result
@@ -28,6 +30,7 @@ from amplearn.backends.run import Run
 from amplearn.core.checks import Integers, Seed
 from amplearn.core.errors import BudgetError, DeviceError, Stopped
 from amplearn.core.progress import notify
+from amplearn.core.user_code import digest
 from amplearn.qcircuits.problem import Problem
 
 STATUS_SECONDS = 300.0  # while a job waits, the device's status is read this often
@@ -235,7 +238,25 @@ class IBMRun(DeviceRun):
             post = functools.partial(self.backend.post, own, job.shots, limit, f"amplearn-{run.id}")
             entries.append(self.dispatcher.send(call, key, client.instance, self.name, job, limit, post))
             notify(f"Sent job {entries[-1].job_id} to {self.name}: about {job.seconds:,.1f} QPU seconds.")
+        self._keep_examples(requests)
         return entries
+
+    def _example_name(self, problem: Problem) -> str:
+        return f"example {digest(repr(problem.candidates(self.synthesis)[0][1][0]))}"
+
+    def _keep_examples(self, requests: Sequence[Request]) -> None:
+        """Store a circuit of each kind as it was sent, since a later calibration would compile it otherwise."""
+        firsts = [request.flat.take(0) for request in requests if len(request.exact)]
+        for name, problem in {self._example_name(first): first for first in firsts}.items():
+            file = io.BytesIO()
+            qpy.dump(list(super().examples(problem).values()), file)
+            self.calls.ledger.keep(name, np.frombuffer(file.getvalue(), dtype=np.uint8))
+
+    def examples(self, problem: Problem) -> dict[str, QuantumCircuit]:
+        stored = self.calls.ledger.note(self._example_name(problem))
+        if stored is None:
+            return super().examples(problem)
+        return dict(zip(("circuit", "compiled"), qpy.load(io.BytesIO(stored.tobytes())), strict=True))
 
     def _room(self, seconds: float) -> float:
         """What is left of the budget if every open charge reaches its job's limit, after waiting to free enough."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from amplearn.backends import Backend, CrossCheck
+from amplearn.backends import Backend, CrossCheck, Run
 from amplearn.backends.record import SAMPLE_COLUMNS, DeviceRecord
 from amplearn.core.checks import Seed
 from amplearn.core.errors import AmplearnError
@@ -92,7 +92,7 @@ def report_circuit(
     percepts: Sequence[str] | None = None,
     actions: Sequence[str] | None = None,
 ) -> None:
-    """Draw the circuit of the batch's first problem, and write it and what a device makes of it as QASM and QPY.
+    """Draw a circuit like the batch's first, and write it and what a device makes of it as QASM and QPY.
 
     The files are circuit.* and compiled.*, with `suffix` after those stems. `percepts` and `actions` name the wires.
     """
@@ -104,9 +104,7 @@ def report_circuit(
         report.text("There is no circuit to show for this run: it ran none, and one would take seconds to build.")
         return
     try:
-        circuits = {"circuit": backend.circuit(first)}
-        if backend.is_device and hasattr(backend, "compiled"):
-            circuits["compiled"] = backend.compiled(first)
+        circuits = Run.of(backend).examples(first)
     except AmplearnError as refusal:  # the reference solves problems that no circuit holds
         report.text(f"There is no circuit to show for this run. {refusal}")
         return
@@ -128,7 +126,7 @@ def _report_compiled(report: Report, facts: Mapping[str, object], name: str) -> 
     report.table(
         name,
         pd.DataFrame([row]),
-        f"That circuit in the device's gates, on its best qubits under the present calibration: {name}.qasm and .qpy. "
+        f"That circuit in the device's gates, on its best qubits: {name}.qasm and .qpy. "
         f"Bit j is read from the j-th measured qubit. {name}.json lists the tiles on which copies run beside it.",
     )
     if not report.brief:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import pickle
-import random
 import zipfile
 from dataclasses import dataclass
 from itertools import islice
@@ -241,7 +240,7 @@ def test_an_agent_from_a_file_of_ones_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "message"), [(random.Random(), "Notebook.odd is a Random"), (Notebook.Tally(None), "reset does not make")]
+    ("value", "message"), [(iter([]), "Notebook.odd is a list_iterator"), (Notebook.Tally(None), "reset does not make")]
 )
 def test_a_state_that_could_not_be_loaded_is_not_saved(value, message, tmp_path):
     agent = started("own")[0]

@@ -1,5 +1,6 @@
 """The device flags and `amplearn jobs`, as a user meets them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from amplearn.backends.ibm import list_jobs
+from tests.backends.ibm.processor import decode
 
 LEARN = "learn", "--agent", "hopping", "--task", "invasion", "--agents", 4, "--trials", 2, "--no-look-ahead"
 
@@ -38,6 +40,9 @@ def test_no_wait_then_collect_then_the_same_command(ibm, amplearn, replay):
     trials, device = (pd.read_csv(f"runs/replay-1/{name}.csv") for name in ("trials", "crosscheck_device"))
     assert (abs(trials["p_chosen"] - trials["p_exact"]) < 4 * trials["p_chosen_error"]).all()
     assert device.loc[0, "qpu_seconds"] == pytest.approx(ibm.jobs[0].seconds)
+    sent = decode(ibm.jobs[0].request["params"]).items[0].circuit
+    measured = {sent.find_bit(step.qubits[0]).index for step in sent.data if step.name == "measure"}
+    assert set(json.loads(Path("runs/replay-1/compiled.json").read_text())["measured_qubits"]) <= measured
     assert "corrected_error" in pd.read_csv("runs/replay-1/crosscheck_device_readout.csv")
 
 
