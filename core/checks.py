@@ -75,7 +75,7 @@ def unit_vectors(name: str, value: ArrayLike) -> Complexes:
             f"{name} must be a unit vector, but has norm {norm[wrong][0]:.7g}. "
             "Divide by the norm, or take the square roots if these are probabilities."
         )
-    array /= norm
+    array *= 1 / norm
     return array
 
 

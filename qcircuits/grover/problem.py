@@ -74,7 +74,14 @@ class GroverUpdate(_OnAmplitudes):
         return _update(self.amplitudes, self.action, self.psi1, self.psi2)
 
     def outcomes(self) -> Floats:
-        return squared(self.updated_amplitudes())
+        # One factor scales the chosen action and another all the rest, so no complex state is needed.
+        before = squared(self.amplitudes).reshape(-1, self.actions)
+        chosen = np.arange(len(before)) * self.actions + self.action.ravel()
+        own, turn = before.take(chosen), np.exp(1j * self.psi1.ravel())
+        overlap = (1 - np.exp(1j * self.psi2.ravel())) * (1 + (turn - 1) * own)
+        after = before * squared(overlap - 1)[:, None]
+        after.put(chosen, own * squared(overlap - turn))
+        return after.reshape(self.amplitudes.shape)
 
     def _templates(self, variant: int, synthesis: Synthesis) -> Sequence[Template[Any]]:
         from amplearn.qcircuits.grover.circuit import UpdateTemplate
