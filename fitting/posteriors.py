@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 MIN_DRAWS = 200
 MAX_TOTAL_DRAWS = 10_000_000
+_LEAST_ESS = 25  # below it, the mean's Monte Carlo error passes a fifth of the posterior's deviation
 _END_ERROR = 0.1  # of an interval's width: an end that is less sure has not converged
 _DRAW_COLUMNS = "subject", "draw", "model", "log_likelihood", "converged"
 
@@ -174,9 +175,8 @@ def _summary(model: Model, sampled: Posterior) -> pd.DataFrame:
     # An end jumps when a far mode holds about 2.5%, however well the evidence is known.
     unsure = errors[["lower", "upper"]].max(axis=1) > _END_ERROR * (table["upper"] - table["lower"])
     table.insert(0, "parameter", np.array(model.names)[model.free])
-    return table.assign(
-        mcse=errors["mean"], ess=(table["sd"] / errors["mean"]) ** 2, converged=~unsure & sampled.converged
-    )
+    ess = (table["sd"] / errors["mean"]) ** 2
+    return table.assign(mcse=errors["mean"], ess=ess, converged=~(unsure | (ess < _LEAST_ESS)) & sampled.converged)
 
 
 def _draw_table(

@@ -66,7 +66,7 @@ def _refuse_codes(table: Table, columns: Mapping[str, Column], amounts: Mapping[
             odd_sign = (values < 0) & (role != "net") & (values[~codes] >= 0).all() & (values[~codes] > 0).any()
             codes &= odd_sign | (np.abs(values) > 5 * others.max())
         if codes.any():
-            advice = "Fill in the amount, or empty the row's deck and amounts to make it a missed response."
+            advice = "Fill in the amount, or write NA for the row's deck and amounts to make it a missed response."
             table.refuse(codes, columns[role], f", which looks like a code for a missing value. {advice}")
 
 
@@ -193,6 +193,10 @@ def read_outcomes(
     apart = "gain" in columns and "loss" in columns
     amounts = {role: _amounts(table, column, decimal, apart, notes) for role, column in columns.items()}
     _refuse_codes(table, columns, amounts)
+    for values in amounts.values():
+        if 0 < 50 * (uneven := values % 5 != 0).sum() <= len(values):
+            what = "Rare uneven amounts among multiples of 5, which may be codes for missing values"
+            notes.oddities.add(what, table.where(uneven), int(uneven.sum()), "row")
     if list(amounts) == ["gain"] and amounts["gain"].min() < 0:
         amounts, columns = {"net": amounts["gain"]}, {"net": columns["gain"]}
     if "gain" in amounts and (negative := amounts["gain"] < 0).any():
@@ -210,10 +214,11 @@ def read_outcomes(
             f"{table.name} has {quoted(columns[role].name)} but no {lacking} column. Name one with --{lacking}-column, "
             "or a column of gain minus loss with --net-column."
         )
-    elif options.net_column is None and _is_running_total(amounts["net"]):
+    elif _is_running_total(amounts["net"]):
         raise InputError(
             f"{table.name}: {quoted(columns['net'].name)} looks like a running total, not each trial's outcome. "
-            "Name other columns with --gain-column and --loss-column, or --net-column."
+            "Name the columns of gains and losses with --gain-column and --loss-column, or add one with each trial's "
+            "change of the total, and name that with --net-column."
         )
     elif len(amounts) == 2:
         notes.changes.add(f"Worked out the {'loss' if 'gain' in amounts else 'gain'} from the net outcome", table.name)

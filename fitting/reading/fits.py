@@ -71,6 +71,11 @@ def read_fits(source: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
                 fits[label] = pd.Series(Column.of(label, fits[label]).map(as_text, object), dtype=str)
     else:
         path = Path(source).expanduser()
+        if (path / "run.json").exists() and not (path / "fits.csv").exists():
+            raise InputError(
+                f"The run in {path} holds no fits. If it was cut off, repeat its command. A comparison with "
+                "--no-criteria makes none, so run `amplearn fit`."
+            )
         path = path / "fits.csv" if path.is_dir() else path
         name = str(path)
         if table := _find_table(path):

@@ -77,6 +77,7 @@ _ROLES = {
 # Marks a table of amplearn's own whose gains and losses were split from net outcomes.
 NET_ONLY = "net_only"
 _SHORTEST_SESSION = 10
+_MISSED = re.compile(r"miss(ed)?(response|trial)?|timed?out|too(slow|late)|noresponse")
 _PRACTICE = re.compile(r"practi[cs]e|training", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _BLOCK = re.compile(r"blocks?(thisn|thisrepn|n|no|nr|num|number|id|idx|index)?")
@@ -272,6 +273,7 @@ def _missed(table: Table, found: Mapping[str, list[int]], trials: Booleans, idle
     for position in itertools.chain(*(found.get(role, []) for role in OUTCOMES)):
         missed &= table.columns[position].map(lambda cell: is_missing(cell) or "0" in as_text(cell), bool)
         written |= ~table.columns[position].map(is_empty, bool)
+    flagged = missed & _flagged_as_missed(table)
     for position in found.get("phase", []):
         codes = table.columns[position].codes
         missed &= np.isin(codes, codes[trials])
@@ -285,7 +287,17 @@ def _missed(table: Table, found: Mapping[str, list[int]], trials: Booleans, idle
             if not (filled := ~column.map(is_missing, bool))[trials].any():
                 missed &= written | ~filled
         missed &= ~blank
-    return missed
+    return missed | flagged
+
+
+def _flagged_as_missed(table: Table) -> Booleans:
+    """The rows that say so themselves, as with `timeout` 1 or `feedback` "too slow"."""
+    flagged = np.zeros(len(table.rows), bool)
+    for column in table.all_columns().values():
+        if _MISSED.fullmatch(plain(column.name)):
+            flagged |= column.map(lambda cell: as_text(cell).lower() in ("1", "true", "yes"), bool)
+        flagged |= column.map(lambda cell: isinstance(cell, str) and bool(_MISSED.fullmatch(plain(cell))), bool)
+    return flagged
 
 
 def _trial_rows(
@@ -352,13 +364,18 @@ def _trial_numbers(table: Table, keep: Booleans, position: int, owner: Integers,
                     numbered.refuse(wrong, numbered.columns[place], ", which is no block number. Correct it.")
                 notes.describe(f"Trial numbers start again with each {quoted(each.name)}, and now count through.")
                 break
-    trial = trial[keep]
+    counted = without_screens(without_screens(trial, owner)[keep], owner[keep])
+    # Sessions have round lengths, so a count that ends on one began at 1, and its row 0 is another screen.
+    starts_at_zero, trial = trial.min() == 0 and trial.max() % 5 != 0, trial[keep]
     # A column called just "trial", as in amplearn's own tables, is taken at its word.
-    if plain(column.name) != "trial" and ((counted := without_screens(trial, owner[keep])) != trial).any():
+    if plain(column.name) != "trial" and (counted != trial).any():
         notes.describe(
             f"{quoted(column.name)} rises in equal steps, as a count of screens does, and now counts trials."
         )
         return counted
+    if starts_at_zero and trial.min() > 0:  # the first response was missed, and would hide where the count began
+        notes.describe("Trials were numbered from 0, and now count from 1.")
+        return trial + 1
     return trial
 
 
@@ -416,7 +433,7 @@ def _read_part(whole: Table, found: dict[str, list[int]], options: ReadOptions, 
         table.refuse(deck < 0, columns["deck"], ", but decks are A-D or 1-4. Correct the row or give --deck-column.")
 
     # Trials are numbered together with the missed responses, so that those keep their places.
-    if idle.any() and "trial" not in found:
+    if idle.any():
         idle = _missed(whole, found, keep, idle)
     places, played = whole.keep(keep | idle), keep[keep | idle]
     owner = _owners(places, positions)

@@ -186,7 +186,8 @@ def report_unconverged_people(report: Report, people: pd.DataFrame, kind: str, t
     if len(unsettled := people.loc[~people["converged"], "subject"].unique()):
         report.finding(
             f"For {len(unsettled)} of {counted(people['subject'].nunique(), 'session')} {kind} has not converged, "
-            f"first {quoted(unsettled[0])}. Do not report those (see converged in {table}.csv), or raise --effort.",
+            f"first {quoted(unsettled[0])}. Do not report those (see converged in {table}.csv), or raise --effort "
+            "and --draws.",
             "bad",
         )
 

@@ -68,7 +68,7 @@ def _curves_conclusion(misfit: pd.DataFrame, settled: bool) -> str:
     points = f"{best['inside']:.0%} of the points on their learning curves, where a right model would match about 95%"
     if not settled:
         return f"{who} matches {points}, but some people's estimates had not settled."
-    manner = "much as the people did" if best["inside"] >= _WELL_MATCHED else "unlike the people"
+    manner = "roughly as the people did" if best["inside"] >= _WELL_MATCHED else "unlike the people"
     return f"{who} behaves {manner}: it matches {points}."
 
 

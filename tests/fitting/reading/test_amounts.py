@@ -38,7 +38,7 @@ def test_a_code_for_a_missing_value_is_no_amount():
 def test_codes_in_any_column_and_the_way_out(role, code):
     table = (SESSION[["deck"]].assign(net=NET) if role == "net" else SESSION.drop(columns="trial")).astype(float)
     table.loc[4, role] = code
-    assert re.search("row 5.*empty the row's deck and amounts", refusal(table))
+    assert re.search("row 5.*write NA for the row's deck and amounts", refusal(table))
     table.loc[4] = np.nan
     trials = read_trials(table)
     assert dict(zip(trials["trial"] - 1, trials["gain"] - trials["loss"], strict=True)) == NET.drop(4).to_dict()

@@ -147,3 +147,37 @@ def test_a_doubled_row_is_not_advised_away():
     with pytest.raises(InputError, match="Correct the row") as caught:
         read_trials(SESSION.loc[sorted([5, *range(12)])])
     assert "NONE" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "others", "missed"), [("timeout", "", "1"), ("feedback", "", "Too slow"), ("trial_type", "task", "missed")]
+)
+def test_a_row_that_is_flagged_as_missed_keeps_its_place(tmp_path, name, others, missed):
+    table = SESSION[["deck", "gain", "loss"]].assign(subject="a", **{name: others}).astype(object)
+    table.loc[4, ["deck", "gain", "loss", name]] = "", "", "", missed
+    assert read_trials(saved(tmp_path, table))["trial"].tolist() == [1, 2, 3, 4, *range(6, 13)]
+
+
+@pytest.mark.parametrize(("name", "numbers"), [("trials.thisN", range(12)), ("trialnum", range(1, 24, 2))])
+def test_a_missed_first_response_shifts_no_later_trial(tmp_path, name, numbers):
+    table = SESSION[["deck", "gain", "loss"]].assign(subject="a", **{name: numbers}).astype(object)
+    table.loc[0, ["deck", "gain", "loss"]] = ""
+    assert read_trials(saved(tmp_path, table))["trial"].tolist() == list(range(2, 13))
+
+
+def test_the_advice_on_a_missing_code_keeps_the_place_of_its_trial(tmp_path):
+    table = SESSION[["deck", "gain", "loss"]].astype(object)
+    table.loc[4] = "NA"
+    assert read_trials(saved(tmp_path, table))["trial"].tolist() == [1, 2, 3, 4, *range(6, 13)]
+
+
+def test_a_rare_uneven_amount_is_pointed_out():
+    table = pd.concat([SESSION[["deck", "gain", "loss"]]] * 5, ignore_index=True)
+    table.loc[7, "loss"] = 888
+    assert ["codes for missing values" in sentence for sentence in inspect_trials(table).oddities].count(True) == 1
+
+
+def test_a_screen_that_is_numbered_0_shifts_no_trial(tmp_path):
+    table = SESSION[["trial", "deck", "gain", "loss"]].head(10)
+    text = table.to_csv(index=False).replace("loss\n", "loss\n0,,,\n")
+    assert read_trials(saved(tmp_path, text))["trial"].tolist() == list(range(1, 11))

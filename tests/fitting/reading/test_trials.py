@@ -151,6 +151,8 @@ def test_a_running_total_is_no_outcome():
     assert len(read_trials(long)) == 60
     with pytest.raises(InputError, match="running total"):
         read_trials(long[["deck", "net"]])
+    with pytest.raises(InputError, match="running total"):
+        read_trials(long[["deck", "net"]].rename(columns={"net": "total"}), net_column="total")
 
 
 def test_a_folder_with_a_file_for_each_person(tmp_path):
