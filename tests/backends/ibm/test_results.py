@@ -63,7 +63,7 @@ def test_every_agent_runs(ibm, backend, agent, options):
     run = learn(agent, "invasion", agents=3, trials=3, backend=backend, seed=0, **options)
     assert run.curve["reward"].between(0, 1).all()
     assert run.check.problems >= 9
-    assert len(ibm.jobs) == (3 if backend == "ibm" else 0)
+    assert len(ibm.jobs) == (1 if backend == "ibm" else 0)  # one job looks ahead over all three trials
 
 
 def test_the_readout_is_corrected_with_the_calibration_under_which_the_job_ran(ibm):
