@@ -10,6 +10,7 @@ validation:
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 markdown_extensions:
   - tables
   - toc: {permalink: true, toc_depth: 2}

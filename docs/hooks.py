@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from latex2mathml.converter import convert
+from mkdocs.exceptions import PluginError
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
@@ -56,6 +57,10 @@ def on_page_content(content, **_):
     """Turn LaTeX into MathML, which browsers draw without a script or a connection."""
 
     def mathml(found):
-        return convert(html.unescape(found[2]), display="block" if found[1] == "div" else "inline")
+        latex = html.unescape(found[2]).replace("{aligned}", "{split}")  # the converter knows only the second
+        drawn = convert(latex, display="block" if found[1] == "div" else "inline")
+        if re.search(r"<m[io]>(\\[a-zA-Z]|&(amp;)?<)", drawn):
+            raise PluginError(f"This formula would show its LaTeX source: {latex}")
+        return drawn
 
     return re.sub(r'<(span|div) class="arithmatex">\s*\\[(\[](.*?)\\[)\]]\s*</\1>', mathml, content, flags=re.DOTALL)
