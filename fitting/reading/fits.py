@@ -10,7 +10,7 @@ import pandas as pd
 from amplearn.core.errors import InputError
 from amplearn.core.spreadsheet import restore_text
 from amplearn.fitting.reading.cells import Column, Table, as_number, as_text, is_missing, open_grids, plain, read_table
-from amplearn.fitting.reading.long import candidates
+from amplearn.fitting.reading.header import candidates
 from amplearn.fitting.reading.notes import quoted
 
 _LABELS = "subject", "model", "group", "on_bound", "error"

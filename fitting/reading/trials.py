@@ -17,9 +17,10 @@ import pandas as pd
 from amplearn.core.errors import InputError, look_up
 from amplearn.core.progress import track
 from amplearn.core.spreadsheet import restore_text, write_csv
-from amplearn.fitting.reading import amounts, sessions
+from amplearn.fitting.reading import amounts, decks, sessions
 from amplearn.fitting.reading.cells import MAX_ROWS, TABLES, as_text
-from amplearn.fitting.reading.long import NET_ONLY, UnrecognisedError, may_hold_trials, read_frame, read_long
+from amplearn.fitting.reading.header import UnrecognisedError
+from amplearn.fitting.reading.long import NET_ONLY, may_hold_trials, read_frame, read_long
 from amplearn.fitting.reading.notes import FILE, FOLDER, Notes, ReadOptions, counted
 from amplearn.fitting.reading.sessions import SPLIT_FROM, SPLIT_SESSION, Part
 from amplearn.fitting.reading.wide import is_companion, read_matlab, read_wide
@@ -180,8 +181,8 @@ def _parts(source: Source, options: ReadOptions, notes: Notes) -> list[Part]:
 def _own_conventions(source: pd.DataFrame, options: ReadOptions) -> ReadOptions:
     """What goes without saying for a table in amplearn's own form, such as a few rows of an earlier result."""
     known: dict[str, Any] = {}
-    decks = source.get("deck")
-    if options.first_deck is None and isinstance(decks, pd.Series) and decks.isin([1, 2, 3, 4]).all():
+    chosen = source.get("deck")
+    if options.first_deck is None and isinstance(chosen, pd.Series) and chosen.isin([1, 2, 3, 4]).all():
         known["first_deck"] = 1
     if options.scale is None and source.attrs.get(_SCALE_GIVEN):
         known["scale"] = 100.0
@@ -212,16 +213,16 @@ def inspect_trials(source: Source, **options: Any) -> Reading:
     rows = sessions.arrange(parts, settings.repeats, notes)
     gain, loss = rows.field("gain") + 0.0, amounts.positive_losses(rows, rows.field("loss"), notes)
     deck = rows.field("deck")
-    amounts.check_four_decks(rows, deck, gain, loss, notes)
+    decks.check_four_decks(rows, deck, gain, loss, notes)
     amounts.find_net_only(rows, gain, loss, notes)
     if settings.scale not in (None, 100):
         # Rounded, so that 0.55 at a scale of 1 is 55 and a gain still cancels an equal loss.
         gain, loss = ((amount * (100 / settings.scale)).round(9) for amount in (gain, loss))
         notes.describe(f"Payoffs were multiplied by {100 / settings.scale:g}.")
-    unusual = amounts.check_scale(rows, gain, settings.scale)
-    amounts.check_payoffs(rows, gain, loss, notes)
-    deck = amounts.numbered_decks(rows, deck, gain, loss, settings.first_deck, notes)
-    amounts.check_decks(rows, deck, gain, settings.scale, notes)
+    unusual = decks.check_scale(rows, gain, settings.scale)
+    decks.check_payoffs(rows, gain, loss, notes)
+    deck = decks.numbered_decks(rows, deck, gain, loss, settings.first_deck, notes)
+    decks.check_decks(rows, deck, gain, settings.scale, notes)
 
     def labels(values: Any) -> "pd.Series[str]":
         text = pd.Series(values, dtype=str)

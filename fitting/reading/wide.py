@@ -24,7 +24,7 @@ from amplearn.fitting.reading.cells import (
     plain,
     read_table,
 )
-from amplearn.fitting.reading.long import listing
+from amplearn.fitting.reading.header import listing
 from amplearn.fitting.reading.notes import Notes, ReadOptions
 from amplearn.fitting.reading.sessions import Part
 
