@@ -13,7 +13,6 @@ from amplearn.core.errors import AmplearnError, DeviceError
 SETTLE_SECONDS = 30.0  # how long a job may take to appear in IBM's list
 FIRST_POLL_SECONDS = 1.0
 LONGEST_POLL_SECONDS = 15.0
-SEND_ATTEMPTS = 2
 FETCH_ATTEMPTS = 3
 
 _FURTHEST_FIRST = State.DONE, State.RUNNING, State.QUEUED, State.FAILED, State.CANCELLED
@@ -29,24 +28,26 @@ class Dispatcher:
     def send(
         self, call: int, key: str, instance: str, device: str, plan: JobPlan, limit: int, post: Callable[[str], str]
     ) -> Entry:
-        """Record a job, then have `post(tag)` submit it. After an unclear answer, look for it before trying again."""
+        """Record a job, then have `post(tag)` submit it, once. After an unclear answer, look for it, or stop."""
         same = State.UNSENT, key, instance, plan
         unsent = [old for old in self._ledger.entries(call) if (old.state, old.key, old.instance, old.plan) == same]
         entry = unsent[0] if unsent else self._ledger.record(call, key, instance, device, plan)
-        for _ in range(SEND_ATTEMPTS):
-            entry = self._ledger.update(entry, state=State.SENDING, sent=time.time(), time_limit=limit)
-            try:
-                job_id = post(entry.tag)
-            except RefusedError as error:
-                self._ledger.update(entry, state=State.UNSENT, reason=str(error))
-                raise
-            except DeviceError as error:
-                entry = self.settle(entry, str(error))
-                if entry.state != State.UNSENT:
-                    return entry
-            else:
-                return self.refresh(self._ledger.update(entry, state=State.QUEUED, job_id=job_id, reason=""))
-        raise DeviceError(f"{entry.reason} No job was made.")
+        entry = self._ledger.update(entry, state=State.SENDING, sent=time.time(), time_limit=limit)
+        try:
+            job_id = post(entry.tag)
+        except RefusedError as error:
+            self._ledger.update(entry, state=State.UNSENT, reason=str(error))
+            raise
+        except DeviceError as error:
+            entry = self.settle(entry, str(error))
+            if entry.state != State.UNSENT:
+                return entry
+            # IBM has no idempotency key, so a job that it is slow to list would run beside its repeat.
+            raise DeviceError(
+                f"{error} IBM lists no job with the tag {entry.tag}, but may yet, so it was not sent again. "
+                "Wait a few minutes first."
+            ) from None
+        return self.refresh(self._ledger.update(entry, state=State.QUEUED, job_id=job_id, reason=""))
 
     def settle(self, entry: Entry, reason: str = "The submission was cut off.") -> Entry:
         """Find out whether a submission whose answer never came made a job."""

@@ -56,8 +56,6 @@ def test_the_bare_client_does_make_two_jobs_of_one_504(ibm):
     [
         pytest.param("POST /jobs", reply(504, after_serving=True), 1, id="504 after the job was made"),
         pytest.param("POST /jobs", reply(None, after_serving=True), 1, id="dropped after the job was made"),
-        pytest.param("POST /jobs", reply(None), 1, id="dropped before"),
-        pytest.param("POST /jobs", reply(500), 1, id="one 500"),
         pytest.param("POST /jobs", reply(429), 2, id="429 on submitting"),
         pytest.param("GET /jobs.*", reply(429), 2, id="429 on polling"),
         pytest.param("GET /jobs.*", reply(None), 2, id="dropped on polling"),
@@ -74,7 +72,8 @@ def test_a_passing_fault_is_ridden_out(ibm, request_line, action, times):
 @pytest.mark.parametrize(
     ("request_line", "action", "message"),
     [
-        ("POST /jobs", reply(500), "Could not submit the job: IBM answered 500.*No job was made"),
+        ("POST /jobs", reply(500), "Could not submit the job: IBM answered 500.*it was not sent again"),
+        ("POST /jobs", reply(None), "IBM did not answer.*it was not sent again"),
         ("POST /jobs", reply(429), "IBM answered 429"),
         ("POST /jobs", reply(400, "Too many qubits"), "IBM answered 400 Bad Request Too many qubits"),
         ("GET /jobs", reply(500), "Could not look the job up: IBM answered 500"),
@@ -197,9 +196,16 @@ def unlisted_504(ibm):
     return action
 
 
+def stop_at_an_unlisted_job(ibm):
+    ibm.fault("POST /jobs", unlisted_504(ibm))
+    with pytest.raises(DeviceError, match=f"IBM lists no job with the tag.*it was not sent again.*{ADVICE}"):
+        backend().run(PROBLEM)
+    assert ibm.requests.count("POST /jobs") == len(ibm.jobs) == 1
+
+
 def test_of_a_job_that_shows_up_late_and_its_repeat_the_finished_one_is_kept(ibm):
     ibm.hold = True
-    ibm.fault("POST /jobs", unlisted_504(ibm))
+    stop_at_an_unlisted_job(ibm)
     job = backend().submit(PROBLEM)
     ibm.jobs[0].listed, ibm.jobs[0].status = True, "Completed"
     assert_paid_once(ibm, job.result())
@@ -207,7 +213,7 @@ def test_of_a_job_that_shows_up_late_and_its_repeat_the_finished_one_is_kept(ibm
 
 
 def test_a_duplicate_that_shows_up_after_the_run_is_cancelled_by_collect(ibm):
-    ibm.fault("POST /jobs", unlisted_504(ibm))
+    stop_at_an_unlisted_job(ibm)
     result = backend().run(PROBLEM)
     ibm.jobs[0].listed, ibm.jobs[0].status = True, "Queued"
     assert collect_jobs("run.sqlite")["state"].tolist() == ["done", "duplicate"]
@@ -215,10 +221,7 @@ def test_a_duplicate_that_shows_up_after_the_run_is_cancelled_by_collect(ibm):
 
 
 def test_a_submission_that_was_given_up_is_used_if_it_has_run_after_all(ibm):
-    ibm.fault("POST /jobs", unlisted_504(ibm))
-    ibm.fault("POST /jobs", reply(500))
-    with pytest.raises(DeviceError, match="No job was made"):
-        backend().run(PROBLEM)
+    stop_at_an_unlisted_job(ibm)
     ibm.jobs[0].listed = True
     assert_paid_once(ibm, backend().run(PROBLEM))
 

@@ -178,7 +178,7 @@ def test_a_loop_of_ones_own_that_broke_off_is_taken_from_its_top(ibm):
     def work(on):
         return [on.run(updates(1, seed=seed), 10) for seed in range(3)]
 
-    ibm.fault("POST /jobs", down, 2, skip=2)
+    ibm.fault("POST /jobs", down, skip=2)
     backend.rehearse(work)
     with pytest.raises(DeviceError):
         work(backend)
